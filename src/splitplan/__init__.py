@@ -1,0 +1,36 @@
+"""Split a CNN by rows across unequal boards.
+
+The names in `__all__` are the public API; submodules are private. Each name is imported on first
+use, so that a program pays only for the libraries that it needs.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from splitplan.version import __version__ as __version__
+
+if TYPE_CHECKING:
+    from splitplan.block.partition import partition as partition
+    from splitplan.block.profile import count_block as count_block
+    from splitplan.errors import InputError as InputError
+    from splitplan.errors import SplitplanError as SplitplanError
+    from splitplan.hardware.catalog import latency_models as latency_models
+
+_HOMES = {
+    "InputError": "errors",
+    "SplitplanError": "errors",
+    "count_block": "block.profile",
+    "latency_models": "hardware.catalog",
+    "partition": "block.partition",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'splitplan' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"splitplan.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

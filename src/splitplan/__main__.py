@@ -1,0 +1,5 @@
+"""`python -m splitplan`."""
+
+from splitplan.cli.main import main
+
+main(prog_name="splitplan")

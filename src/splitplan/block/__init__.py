@@ -1,0 +1,1 @@
+"""One convolution block: its operation counts, its cost and the row balancers."""

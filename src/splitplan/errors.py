@@ -1,0 +1,31 @@
+"""The errors that splitplan raises on purpose."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class SplitplanError(Exception):
+    """A failure whose message is written for the user."""
+
+    exit_code = 2
+
+
+class InputError(SplitplanError, ValueError):
+    """A flag, argument or file that cannot be used as it is."""
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    """A sentence that lists `choices`, led by the nearest one if `word` looks like a slip."""
+    by_folded = {choice.casefold(): choice for choice in choices}
+    near = difflib.get_close_matches(word.casefold(), by_folded, n=1)
+    guess = f"Did you mean {by_folded[near[0]]}? " if near else ""
+    return f"{guess}Choose from: {', '.join(by_folded.values())}."
+
+
+def choose(word: str, choices: Iterable[str], what: str) -> str:
+    """The one of `choices` that `word` spells, in any letter case."""
+    options = list(choices)
+    for option in options:
+        if option.casefold() == str(word).strip().casefold():
+            return option
+    raise InputError(f"{what}: unknown value {word!r}. {suggestion(str(word), options)}")

@@ -1,0 +1,1 @@
+"""Latency models, devices and clusters."""

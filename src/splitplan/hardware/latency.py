@@ -1,0 +1,46 @@
+"""The latency model: seconds as a linear function of the work in one call."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+Work = Mapping[str, float]
+"""Amounts of work by term. The term `calls` counts entries into the engine."""
+
+FLOP_TERMS = ("conv_flops", "other_flops")
+"""Kinds of FLOPs. A model without a price for one charges its overall slope."""
+
+TERMS = (*FLOP_TERMS, "calls", "conv_io_elements")
+
+SLOPE_UNIT_S = 1e-10
+
+
+@dataclass(frozen=True)
+class LatencyModel:
+    """A call takes `slope`·1e-10·FLOPs + `intercept_s` seconds, refined by `prices_s`."""
+
+    name: str
+    slope: float
+    intercept_s: float
+    prices_s: Mapping[str, float] = field(default_factory=dict)
+    facts: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def source(self) -> str:
+        return self.facts.get("source", "not stated")
+
+    @property
+    def published(self) -> bool:
+        """Whether the model rests on other people's timings, as the shipped ones do."""
+        return self.facts.get("basis") == "published"
+
+    def price_s(self, term: str) -> float:
+        """Seconds for one unit of a term."""
+        if term in self.prices_s:
+            return self.prices_s[term]
+        if term == "calls":
+            return self.intercept_s
+        return self.slope * SLOPE_UNIT_S if term in FLOP_TERMS else 0.0
+
+    def seconds(self, work: Work) -> float:
+        # A fitted intercept may be negative; a duration may not.
+        return max(0.0, sum(self.price_s(term) * amount for term, amount in work.items()))

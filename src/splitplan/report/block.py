@@ -1,0 +1,70 @@
+"""Terminal views of one block, of operation counts and of the latency models."""
+
+from collections.abc import Sequence
+
+from rich.text import Text
+
+from splitplan.block.partition import Partition, Share
+from splitplan.hardware.counts import Counts
+from splitplan.hardware.latency import LatencyModel
+from splitplan.report.terminal import bar, say, say_basis, show_table
+from splitplan.units import format_bandwidth, format_duration, format_shape
+
+
+def _share_row(share: Share, latency_s: float) -> list[str | Text]:
+    if not share.rows:
+        return [share.name, "idle"]
+    slowest = share.total_s == latency_s
+    times = (share.compute_s, share.upload_s, share.download_s, share.total_s)
+    return [
+        share.name,
+        f"{share.first_row}-{share.first_row + share.rows - 1} ({share.rows})",
+        str(share.halo_rows),
+        *map(format_duration, times),
+        bar(share.total_s / latency_s, 10, "red" if slowest else "cyan") + (" <" * slowest),
+    ]
+
+
+def show_partition(result: Partition) -> None:
+    show_table(
+        ["Device", ">Rows", ">Halo", ">Compute", ">Upload", ">Download", ">Total", "Slowest <"],
+        (_share_row(share, result.latency_s) for share in result.devices),
+    )
+    links = [format_bandwidth(share.bandwidth_bps) for share in result.devices]
+    say()
+    say(
+        f"Predicted latency {format_duration(result.latency_s)}: {result.speedup:.2f}× the speed "
+        f"of {result.single_device} alone ({format_duration(result.single_device_s)}).",
+        "bold",
+    )
+    shown = links if len(set(links)) > 1 else links[:1]
+    say(f"Strategy {result.strategy}; bandwidth {', '.join(shown)}.")
+    say_basis(result.published_models)
+
+
+def show_counts(counts: Counts) -> None:
+    rows = [
+        [
+            layer.name if layer.name == layer.type else f"{layer.name} ({layer.type})",
+            format_shape(layer.output_shape),
+            *(f"{number:,}" for number in (layer.flops, layer.macs, layer.params)),
+        ]
+        for layer in counts.layers
+    ]
+    rows.append(["Total", "", f"{counts.flops:,}", f"{counts.macs:,}", f"{counts.params:,}"])
+    show_table(["Layer", ">Output", ">FLOPs", ">MACs", ">Params"], rows)
+
+
+def show_latency_models(models: Sequence[LatencyModel]) -> None:
+    show_table(
+        ["Name", ">GFLOP/s", "Engine", "Fit error", "Source"],
+        (
+            [
+                m.name,
+                f"{10 / m.slope:.1f}",
+                *(m.facts.get(k, "") for k in ("engine", "error")),
+                m.source,
+            ]
+            for m in models
+        ),
+    )

@@ -1,0 +1,47 @@
+"""What every terminal view shares. Users' text is never read as markup or control codes."""
+
+import re
+import shutil
+from collections.abc import Iterable, Sequence
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def console() -> Console:
+    width = shutil.get_terminal_size().columns
+    return Console(markup=False, emoji=False, highlight=False, width=width)
+
+
+def say(text: str = "", style: str = "") -> None:
+    console().print(Text(printable(text), style))
+
+
+def show_table(headers: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> None:
+    """A header that starts with `>` marks a column of figures, which is never wrapped."""
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    for header in headers:
+        if header.startswith(">"):
+            table.add_column(header[1:], justify="right", no_wrap=True)
+        else:
+            table.add_column(header, overflow="fold")
+    for row in rows:
+        table.add_row(*(cell if isinstance(cell, Text) else printable(cell) for cell in row))
+    console().print(table)
+
+
+def bar(fraction: float, width: int, style: str = "cyan") -> Text:
+    cells = max(round(fraction * width), fraction > 0)
+    return Text(("█" if console().encoding.startswith("utf") else "#") * cells, style)
+
+
+def say_basis(published_models: Sequence[str]) -> None:
+    if published_models:
+        say("Shipped models fit ncnn's timings; for your own engine: splitplan calibrate", "dim")

@@ -1,0 +1,3 @@
+"""The release, in a module of its own so that reading it imports nothing."""
+
+__version__ = "0.1.0"
