@@ -12,6 +12,11 @@ from splitplan.version import __version__ as __version__
 if TYPE_CHECKING:
     from splitplan.block.partition import partition as partition
     from splitplan.block.profile import count_block as count_block
+    from splitplan.compare.api import compare_arrays as compare_arrays
+    from splitplan.compare.api import compare_files as compare_files
+    from splitplan.compare.api import load_bin as load_bin
+    from splitplan.compare.api import save_bin as save_bin
+    from splitplan.compare.dumps import compare_dumps as compare_dumps
     from splitplan.errors import InputError as InputError
     from splitplan.errors import SplitplanError as SplitplanError
     from splitplan.hardware.catalog import latency_models as latency_models
@@ -22,6 +27,11 @@ _HOMES = {
     "count_block": "block.profile",
     "latency_models": "hardware.catalog",
     "partition": "block.partition",
+    "compare_arrays": "compare.api",
+    "compare_files": "compare.api",
+    "load_bin": "compare.api",
+    "save_bin": "compare.api",
+    "compare_dumps": "compare.dumps",
 }
 __all__ = list(_HOMES)
 

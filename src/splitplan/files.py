@@ -1,7 +1,7 @@
 """Reading small text files, and writing files whole or not at all."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
@@ -63,3 +63,12 @@ def write_file(path: PathLike, content: str | bytes) -> None:
 
 def cache_folder() -> Path:
     return Path(os.environ.get("SPLITPLAN_CACHE") or platformdirs.user_cache_dir("splitplan"))
+
+
+def refuse_overwrite(outputs: Iterable[PathLike | None], inputs: Iterable[PathLike | None]) -> None:
+    """Stop before an output takes the place of an input, or of another output."""
+    taken = {Path(path).resolve() for path in inputs if path}
+    for path in filter(None, outputs):
+        if Path(path).resolve() in taken:
+            raise InputError(f"Writing {path} would replace a file in use. Choose another name.")
+        taken.add(Path(path).resolve())

@@ -31,7 +31,7 @@ def show_table(headers: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> 
         if header.startswith(">"):
             table.add_column(header[1:], justify="right", no_wrap=True)
         else:
-            table.add_column(header, overflow="fold")
+            table.add_column(printable(header), overflow="fold")
     for row in rows:
         table.add_row(*(cell if isinstance(cell, Text) else printable(cell) for cell in row))
     console().print(table)

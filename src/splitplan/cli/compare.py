@@ -1,0 +1,80 @@
+"""`splitplan compare`."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import click
+
+from splitplan.cli import common
+from splitplan.compare.api import compare_files
+from splitplan.compare.archive import is_collection, members
+from splitplan.compare.dumps import TensorResult, compare_dumps
+from splitplan.compare.encoding import LAYOUTS
+from splitplan.compare.verdict import MAX_RELATIVE_L2, MIN_COSINE
+from splitplan.errors import InputError
+from splitplan.files import refuse_overwrite, write_file
+from splitplan.report.comparison import junit_xml, show_comparison, show_dumps
+
+_ENCODING_OPTIONS = (
+    ("dtype", str, "Type of a raw {}: float32 (default), float16, bfloat16, int8, ..."),
+    ("layout", str, f"Layout of {{}}: {', '.join(LAYOUTS)}."),
+    ("c0", int, "Channels in a group of an NC1HWC0 {}.  [default: 16]"),
+    ("row-stride", int, "Columns stored for each row of {}, padding included."),
+    ("byte-order", str, "Byte order of {}: little (default) or big."),
+    ("scale", float, "{} stands for (stored - zero point) * scale."),
+    ("zero-point", float, "The zero point of {}."),
+)
+
+
+def _encoding_options(command: Callable[..., None]) -> Callable[..., None]:
+    for prefix, side in (("ref-", "REFERENCE"), ("", "ACTUAL")):
+        for name, kind, text in reversed(_ENCODING_OPTIONS):
+            command = click.option(f"--{prefix}{name}", type=kind, help=text.format(side))(command)
+    return command
+
+
+def _holds_layers(path: str) -> bool:
+    with ExitStack() as stack:
+        return Path(path).is_dir() or len(members(path, stack)) > 1
+
+
+@click.command("compare")
+@click.argument("actual")
+@click.argument("reference")
+@click.option("--shape", metavar="NxCxHxW", help="The logical shape, whatever the layouts.")
+@_encoding_options
+@click.option("--swap-rgb", is_flag=True, help="Reverse the three channels of ACTUAL.")
+@click.option("--min-cosine", default=MIN_COSINE, show_default=True, help="Least cosine to pass.")
+@click.option(
+    "--max-error", default=MAX_RELATIVE_L2, show_default=True, help="Largest relative L2."
+)
+@click.option("--atol", type=float, help="Also require |error| <= atol + rtol * |reference|.")
+@click.option("--rtol", type=float, help="See --atol.")
+@click.option("--allow-nonfinite", is_flag=True, help="Skip unmatched NaN and infinity.")
+@click.option("--allow-lost-channels", is_flag=True, help="Pass channels that became all zeros.")
+@click.option("--top", default=5, show_default=True, help="How many largest values to rank.")
+@click.option("--junit", metavar="FILE", help="Write JUnit XML.")
+@common.json_option
+def command(actual: str, reference: str, junit: str | None, as_json: bool, **options: Any) -> None:
+    """Judge a tensor, or a folder of dumps, against its reference."""
+    paths = actual, reference
+    refuse_overwrite([junit], paths)
+    unpaired = []
+    if all(map(is_collection, paths)) and any(map(_holds_layers, paths)):
+        with common.progress_bar("Comparing") as progress:
+            dumps = compare_dumps(*paths, progress=progress, **options)
+        (common.print_json if as_json else show_dumps)(dumps)
+        tensors, unpaired = dumps.tensors, dumps.unpaired_actual + dumps.unpaired_reference
+    else:
+        with common.progress_bar("Comparing") as progress:
+            result = compare_files(*paths, progress=progress, **options)
+        (common.print_json if as_json else show_comparison)(result)
+        tensors = [TensorResult(actual, *paths, result.passed, result, None)]
+    if junit:
+        write_file(junit, junit_xml(tensors, unpaired))
+    if error := next((tensor.error for tensor in tensors if tensor.error), None):
+        raise InputError(error)
+    if not all(tensor.passed for tensor in tensors):
+        raise SystemExit(1)

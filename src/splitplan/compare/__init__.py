@@ -1,0 +1,1 @@
+"""Read tensors, measure their distance, and diagnose a mismatch."""

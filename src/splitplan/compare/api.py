@@ -1,0 +1,112 @@
+"""Comparing two tensors, and reading or writing one."""
+
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from splitplan.compare.archive import open_single
+from splitplan.compare.diagnose import hints
+from splitplan.compare.encoding import Encoding, Shape, numpy_dtype, parse_dtype, parse_encoding
+from splitplan.compare.metrics import Progress, measure
+from splitplan.compare.pairing import describe, logical_shape, pair, view
+from splitplan.compare.storage import Storage, from_array
+from splitplan.compare.verdict import Comparison, Gates, judge
+from splitplan.errors import InputError
+from splitplan.files import PathLike, replacing
+from splitplan.units import format_shape, parse_integers
+
+MAX_TOP = 10_000
+
+
+def _parse_shape(shape: str | Shape | None) -> Shape | None:
+    return None if shape is None else parse_integers(shape, "--shape", "1x3x224x224", 2**48)
+
+
+@dataclass(frozen=True)
+class Settings:
+    actual: Encoding
+    reference: Encoding
+    shape: Shape | None
+    top: int
+    gates: Gates
+
+    @classmethod
+    def parse(cls, shape: str | Shape | None = None, top: int = 5, **options: Any) -> "Settings":
+        """Sort options named like the command's flags to where they belong."""
+        if not 1 <= top <= MAX_TOP:
+            raise InputError(f"--top: {top} is not between 1 and {MAX_TOP:,}.")
+        gates = {key: options.pop(key) for key in Gates.__dataclass_fields__ if key in options}
+        theirs = {key[4:]: options.pop(key) for key in list(options) if key.startswith("ref_")}
+        encodings = parse_encoding(**options), parse_encoding("ref-", **theirs)
+        return cls(*encodings, _parse_shape(shape), top, Gates(**gates))
+
+
+def compare_stored(
+    first: Storage, second: Storage, settings: Settings, progress: Progress | None = None
+) -> Comparison:
+    sides = (first, settings.actual), (second, settings.reference)
+    actual, reference, shape, notes = pair(*sides, settings.shape)
+    totals = measure(actual, reference, settings.top, settings.gates.elementwise_rtol, progress)
+    result = judge(totals, shape, settings.gates)
+    return replace(
+        result, notes=notes, hints=[] if result.passed else hints(actual, reference, result)
+    )
+
+
+def compare_arrays(actual: ArrayLike, reference: ArrayLike, **options: Any) -> Comparison:
+    """Judge `actual` against `reference`. Options are the command's flags, as in `min_cosine=`."""
+    settings = Settings.parse(**options)
+    return compare_stored(
+        from_array(actual, "actual"), from_array(reference, "reference"), settings
+    )
+
+
+def compare_files(
+    actual: PathLike, reference: PathLike, *, progress: Progress | None = None, **options: Any
+) -> Comparison:
+    """Like `compare_arrays`, streaming two raw, .npy or one-array .npz files."""
+    settings = Settings.parse(**options)
+    with ExitStack() as stack:
+        sides = open_single(actual, stack), open_single(reference, stack)
+        return compare_stored(*sides, settings, progress)
+
+
+def load_stored(storage: Storage, encoding: Encoding, shape: Shape | None) -> NDArray[Any]:
+    shape = logical_shape([(storage, encoding)], shape)
+    tensor = view((storage, encoding), shape)
+    if not tensor.fits:
+        raise InputError(
+            f"{describe(tensor)}, but shape {format_shape(shape)} needs {tensor.needed_bytes:,} "
+            f"bytes."
+        )
+    return np.ascontiguousarray(tensor.read(tuple(map(range, tensor.shape)))).reshape(shape)
+
+
+def load_bin(
+    path: PathLike, dtype: Any = None, shape: str | Shape | None = None, **encoding: Any
+) -> NDArray[Any]:
+    """A raw (float32 unless told), .npy or one-array .npz file, in NCHW order.
+
+    `encoding` takes `layout`, `c0`, `row_stride`, `byte_order`, `scale` and `zero_point`.
+    """
+    parsed = parse_encoding(dtype=dtype, **encoding)
+    with ExitStack() as stack:
+        return load_stored(open_single(path, stack), parsed, _parse_shape(shape))
+
+
+def save_bin(path: PathLike, array: ArrayLike, dtype: Any = None) -> None:
+    """Write raw little-endian values in C order, or a .npy file if `path` is named so."""
+    values = np.asarray(array)
+    name = parse_dtype(values.dtype if dtype is None else dtype, "dtype")
+    with np.errstate(all="ignore"):
+        stored = values.astype(numpy_dtype(name), order="C", copy=False)
+    if stored.dtype.kind in "iub" and not np.array_equal(stored, values):
+        raise InputError(f"Not every value fits {name}. Round and clip them first.")
+    with replacing(path) as file:
+        if str(path).lower().endswith(".npy"):
+            np.save(file, stored.astype(np.float32) if name == "bfloat16" else stored)
+        else:
+            file.write(stored.reshape(-1).view(np.uint8).data)

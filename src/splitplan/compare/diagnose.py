@@ -1,0 +1,156 @@
+"""Why two tensors differ: other readings of ACTUAL, each tried on a bounded sample."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from splitplan.compare.encoding import DTYPES, LAYOUTS, item_bytes
+from splitplan.compare.metrics import Array
+from splitplan.compare.tensor import Box, Tensor, Tiling
+from splitplan.compare.verdict import MAX_RELATIVE_L2, Comparison
+
+_SAMPLE_BOXES = 6
+_SAMPLE_CELLS = 2048
+_FEW_VALUES = 16
+_FP16_MAX = 65504.0
+
+Changes = dict[str, Any]
+
+
+def _flags(changes: Changes) -> str:
+    def flag(key: str, value: object) -> str:
+        name = "--" + key.replace("_", "-")
+        return name if value is True else f"{name} {value:{'.7g' * isinstance(value, float)}}"
+
+    return " ".join(flag(key, value) for key, value in changes.items())
+
+
+def _readings(actual: Tensor) -> list[Changes]:
+    """Every change of encoding that accounts for the file's size, the simplest first."""
+    _, channels, height, width = actual.shape
+    raw = actual.storage.dtype is None
+    options: dict[str, tuple[Any, ...]] = {
+        "dtype": tuple(d for d in DTYPES[:-1] if raw or item_bytes(d) == item_bytes(actual.dtype)),
+        "byte_order": ("little", "big"),
+        "layout": LAYOUTS if channels > 1 and height * width > 1 else (actual.encoding.layout,),
+        "c0": (16, 32, 8, 4),
+        "swap_rgb": (False, True) if channels == 3 else (False,),
+    }
+    current = vars(actual.encoding) | {"dtype": actual.dtype}
+    found = []
+    for values in itertools.product(*options.values()):
+        changes = {k: v for k, v in zip(options, values, strict=True) if v != current[k]}
+        other = actual.recoded(**changes)
+        if changes.get("swap_rgb") is False or (
+            "c0" in changes and other.encoding.layout != "NC1HWC0"
+        ):
+            continue
+        column_bytes = other.recoded(row_stride=1).needed_bytes
+        stride = actual.storage.size_bytes // column_bytes
+        if not other.fits and stride > width and math.prod(actual.shape) > width:
+            changes["row_stride"] = stride
+        if actual.recoded(**changes).fits:
+            found.append(changes)
+    return sorted(found, key=len)
+
+
+def _sample(tensor: Tensor, boxes: list[Box]) -> Array:
+    return np.concatenate([tensor.read(box).astype(np.float64).ravel() for box in boxes])
+
+
+def _explains(values: Array, reference: Array) -> bool:
+    """Whether `values` follow the reference's variation, which a shared mean cannot fake."""
+    tolerance = MAX_RELATIVE_L2 if len(reference) >= _FEW_VALUES else 5e-3
+    error = np.linalg.norm(values - reference)
+    spread = np.linalg.norm(reference - reference.mean())
+    return bool(error < tolerance * min(np.linalg.norm(reference), 2 * spread))
+
+
+def _rescalings(values: Array, reference: Array) -> Iterator[tuple[float, float]]:
+    """The least-squares scale, then offset, then both, as (scale, zero point)."""
+    if len(values) >= 3:
+        yield float(values @ reference / (values @ values)), 0.0
+        yield 1.0, float(np.mean(values - reference))
+    if len(values) >= 6:
+        centred = values - values.mean()
+        scale = centred @ (reference - reference.mean()) / (centred @ centred)
+        yield float(scale), float(values.mean() - reference.mean() / scale)
+
+
+def _best_reading(actual: Tensor, reference: Tensor) -> Changes | None:
+    boxes = list(Tiling([actual.recoded(layout="NHWC")], _SAMPLE_CELLS).sample(_SAMPLE_BOXES))
+    expected = _sample(reference, boxes)
+    finite = np.isfinite(expected)
+    expected = expected[finite]
+    if len(expected) < 2:
+        return None
+    readings = [
+        (changes, _sample(actual.recoded(**changes), boxes)[finite])
+        for changes in _readings(actual)
+    ]
+    for changes, values in readings:
+        if _explains(values, expected):
+            return changes
+    known = actual.encoding
+    for changes, values in readings:
+        if changes and len(expected) < _FEW_VALUES:
+            break  # too few values to tell two causes at once from chance
+        for scale, zero_point in _rescalings(values, expected):
+            if _explains((values - zero_point) * scale, expected):
+                if scale != 1:
+                    changes["scale"] = known.scale * scale
+                if zero_point:
+                    changes["zero_point"] = known.zero_point + zero_point / known.scale
+                return changes
+    return None
+
+
+def _hint(changes: Changes) -> str:
+    causes = {
+        "dtype": "is {}",
+        "byte_order": "is {}-endian",
+        "layout": "is laid out as {}",
+        "swap_rgb": "has red and blue swapped",
+        "row_stride": "has row padding",
+        "zero_point": "has a constant offset",
+    }
+    found = [cause.format(changes[key]) for key, cause in causes.items() if key in changes]
+    if "scale" in changes:
+        found.append(f"is scaled by a factor of {1 / changes['scale']:.6g}")
+    return f"It looks as if ACTUAL {' and '.join(found)}: rerun with {_flags(changes)}"
+
+
+def _overflows_fp16(actual: Tensor, reference: Tensor, result: Comparison) -> bool:
+    index = result.nonfinite.first_unmatched_index
+    place = np.unravel_index(result.max_error_index if index is None else index, actual.shape)
+    box = [tuple(range(at, at + 1) for at in place)]
+    found, expected = abs(_sample(actual, box)[0]), abs(_sample(reference, box)[0])
+    return bool(_FP16_MAX < expected < math.inf and found in (_FP16_MAX, math.inf))
+
+
+def hints(actual: Tensor, reference: Tensor, result: Comparison) -> list[str]:
+    with np.errstate(all="ignore"):
+        if changes := _best_reading(actual, reference):
+            return [_hint(changes)]
+        if _overflows_fp16(actual, reference, result):
+            return [
+                "FP16 overflow: the reference passes 65504 where ACTUAL is infinite or saturated. "
+                "Keep that layer in FP32 or rescale it; --allow-nonfinite judges the finite rest."
+            ]
+    return []
+
+
+def size_hints(actual: Tensor, reference: Tensor) -> str:
+    """What could account for sizes that do not agree."""
+    if not reference.fits:
+        return "Check --shape, --ref-dtype and --ref-layout."
+    with np.errstate(all="ignore"):
+        if changes := _best_reading(actual, reference):
+            return _hint(changes)
+    advice = "Check --dtype, --ref-dtype and that the file is whole."
+    if actual.storage.size_bytes > actual.needed_bytes:
+        advice += " For row padding, give --shape and --row-stride."
+    return advice

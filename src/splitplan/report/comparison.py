@@ -1,0 +1,116 @@
+"""Comparisons in the terminal and as JUnit XML."""
+
+from collections.abc import Sequence
+from xml.etree import ElementTree
+
+import numpy as np
+
+from splitplan.compare.dumps import DumpComparison, TensorResult
+from splitplan.compare.verdict import Comparison
+from splitplan.report.terminal import bar, printable, say, show_table
+from splitplan.units import format_shape
+
+
+def _figures(result: Comparison) -> list[tuple[str, str]]:
+    place = [int(at) for at in np.unravel_index(result.max_error_index, result.shape)]
+    special, top = result.nonfinite, result.top_k
+    rows = [
+        ("Cosine", f"{result.cosine:.6f}"),
+        ("Relative L2", f"{result.relative_l2:.3g} (SNR {result.snr_db:.1f} dB)"),
+        ("Largest error", f"{result.max_abs_error:.4g} at {place}"),
+        ("Mean error", f"{result.mean_abs_error:.4g}"),
+        (
+            "NaN, infinite",
+            f"actual {special.actual_nan}, {special.actual_inf}; "
+            f"reference {special.reference_nan}, {special.reference_inf}",
+        ),
+    ]
+    for side, indices, values in (
+        ("actual", top.actual, top.actual_values),
+        ("reference", top.reference, top.reference_values),
+    ):
+        ranked = ", ".join(f"{i}={value:.4g}" for i, value in zip(indices, values, strict=True))
+        rows.append((f"Top of {side}", ranked))
+    rows.append(("Top agreement", f"{top.agreement} of {len(top.reference)}"))
+    channels = [result.worst_channel] if result.worst_channel else []
+    for label, regions in (("Worst channel", channels), ("Worst rows", result.worst_rows)):
+        if regions:
+            rows.append((label, ", ".join(f"{r.index} (RMS {r.rms_error:.3g})" for r in regions)))
+    return rows
+
+
+def _say_reasons(result: Comparison) -> None:
+    for failure in result.failures:
+        say(failure, "red")
+    for hint in result.hints:
+        say(f"Hint: {hint}", "yellow")
+
+
+def show_comparison(result: Comparison) -> None:
+    for note in result.notes:
+        say(note)
+    show_table(["Shape", format_shape(result.shape)], _figures(result))
+    if result.max_abs_error:
+        say()
+        bins = (
+            (f"{b.below:.0e}", f"{b.fraction:.1%}", bar(b.fraction, 40))
+            for b in result.histogram
+            if b.fraction
+        )
+        show_table([">Error below", ">Share", ""], bins)
+    say()
+    say("PASS" if result.passed else "FAIL", "bold green" if result.passed else "bold red")
+    _say_reasons(result)
+
+
+def _tensor_row(tensor: TensorResult) -> list[str]:
+    if (result := tensor.comparison) is None:
+        return [tensor.name, "", "", "", "ERROR"]
+    figures = f"{result.cosine:.6f}", f"{result.relative_l2:.3g}", f"{result.max_abs_error:.3g}"
+    return [tensor.name, *figures, "pass" if result.passed else "FAIL"]
+
+
+def show_dumps(result: DumpComparison) -> None:
+    headers = ["Tensor", ">Cosine", ">Relative L2", ">Largest error", ">Verdict"]
+    show_table(headers, map(_tensor_row, result.tensors))
+    say()
+    if notes := [n for t in result.tensors if t.comparison for n in t.comparison.notes]:
+        say(notes[0] + f" So were {len(notes) - 1} more." * (len(notes) > 1))
+    for side, files in (
+        ("ACTUAL", result.unpaired_actual),
+        ("REFERENCE", result.unpaired_reference),
+    ):
+        if files:
+            say(f"Only in {side}: {', '.join(files)}")
+    first = next((tensor for tensor in result.tensors if not tensor.passed), None)
+    if first is None:
+        say(f"PASS: all {len(result.tensors)} pairs", "bold green")
+        return
+    say(f"FAIL: the first to diverge is {first.name}", "bold red")
+    if first.comparison:
+        _say_reasons(first.comparison)
+
+
+def junit_xml(tensors: Sequence[TensorResult], unpaired: Sequence[str]) -> bytes:
+    suite = ElementTree.Element("testsuite", name="splitplan compare")
+
+    def add_case(name: str, outcome: str = "", message: str = "") -> None:
+        case = ElementTree.SubElement(suite, "testcase", classname="compare", name=printable(name))
+        if outcome:
+            ElementTree.SubElement(case, outcome, message=printable(message))
+
+    for tensor in tensors:
+        if (result := tensor.comparison) is None:
+            add_case(tensor.name, "error", tensor.error or "")
+        else:
+            add_case(
+                tensor.name,
+                "failure" * (not result.passed),
+                " ".join(result.failures + result.hints),
+            )
+    for name in unpaired:
+        add_case(name, "skipped", "The other side has no tensor of this name.")
+    for attribute, tag in (("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
+        suite.set(attribute, str(len(suite.findall(f"testcase/{tag}"))))
+    suite.set("tests", str(len(suite)))
+    return bytes(ElementTree.tostring(suite, encoding="utf-8", xml_declaration=True))
