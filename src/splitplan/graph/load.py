@@ -1,0 +1,29 @@
+"""From a model's name to its graph, or to its counts."""
+
+from splitplan.files import PathLike
+from splitplan.graph.counting import count_graph
+from splitplan.graph.network import Graph
+from splitplan.graph.rules.table import assign_rules
+from splitplan.graph.shapes import resolve
+from splitplan.graph.source import InputShape, Source, is_module, open_source, parse_input_shapes
+from splitplan.hardware.counts import Counts
+
+
+def load_graph(model: PathLike, input_shape: InputShape = None) -> tuple[Graph, Source]:
+    shapes = parse_input_shapes(input_shape)
+    source = open_source(model, shapes)
+    graph = resolve(source, shapes)
+    assign_rules(graph)
+    return graph, source
+
+
+def count_model(model: PathLike, *, input_shape: InputShape = None) -> Counts:
+    """Count an ONNX file, a built-in network, or a PyTorch module named by its import path."""
+    if not is_module(model):
+        return count_graph(load_graph(model, input_shape)[0])
+    from splitplan.block.counter import count_module
+    from splitplan.graph.pytorch import load_module, users_code
+
+    module, inputs = load_module(str(model), parse_input_shapes(input_shape))
+    with users_code(str(model), "run (check --input-shape)"):
+        return count_module(module, inputs)

@@ -1,0 +1,150 @@
+"""A network with resolved shapes, as the planner sees it."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from onnx import NodeProto
+
+    from splitplan.graph.constants import Constants
+    from splitplan.graph.shard import ShardBuilder
+
+
+class Rows(NamedTuple):
+    """A half-open range of rows."""
+
+    start: int
+    stop: int
+
+    @property
+    def height(self) -> int:
+        return self.stop - self.start
+
+
+@dataclass
+class Tensor:
+    """`rows` is how many bands the tensor can be cut into, along `axis`.
+
+    A tensor that `combine`s is the result of pooling over rows. Its `rows` are those of the pooled
+    map, and a band of it is a partial result of the full shape.
+    """
+
+    name: str
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...] | None
+    axis: int | None = None
+    rows: int = 1
+    combine: str | None = None
+
+    @property
+    def dims(self) -> tuple[int, ...]:
+        """The shape, for code that has ruled out one that depends on the data."""
+        return self.shape or ()
+
+    @cached_property
+    def size(self) -> int:
+        return math.prod(self.dims)
+
+    def elements(self, rows: Any) -> Any:
+        """Elements in a band of so many rows; `rows` may be an array."""
+        return self.size * (rows > 0) if self.axis is None else self.size // self.rows * rows
+
+    def bytes(self, rows: Any) -> Any:
+        return self.elements(rows) * self.dtype.itemsize
+
+    def cut_along(self, axis: int | None) -> None:
+        if axis is not None and self.dims[axis] > 1:
+            self.axis, self.rows = axis, self.dims[axis]
+
+
+@dataclass(frozen=True)
+class Reach:
+    """For each output row, the first input row that it requires and the one after the last."""
+
+    first: Sequence[int]
+    stop: Sequence[int]
+
+    def required(self, output: Rows) -> Rows:
+        return Rows(self.first[output.start], self.stop[output.stop - 1])
+
+
+Emit = Callable[["ShardBuilder", list[str], Rows], Rows]
+"""Writes an operator, given its inputs' names and the rows wanted. Returns the rows produced."""
+
+
+@dataclass(frozen=True)
+class Rule:
+    """How an operator is cut.
+
+    `aligned` gives the row axis of each input that is read by rows, by position; the others are
+    read whole. No `reach` means row for row, and no `emit` means the operator as it stands.
+    """
+
+    axis: int | None
+    aligned: Mapping[int, int]
+    reach: Reach | None = None
+    emit: Emit | None = None
+    combine: str | None = None
+
+
+@dataclass
+class Node:
+    """A node with neither a rule nor a `barrier` reason works on vectors, and may be repeated."""
+
+    name: str
+    op: str
+    proto: "NodeProto"
+    attributes: dict[str, Any]
+    inputs: list[str]
+    outputs: list[str]
+    rule: Rule | None = None
+    barrier: str | None = None
+    reads: list[tuple[Tensor, bool]] = field(default_factory=list)
+    """The activations that it reads, and for each whether by rows."""
+    rows: int = 1
+
+
+@dataclass
+class Graph:
+    nodes: list[Node]
+    tensors: dict[str, Tensor]
+    inputs: list[str]
+    outputs: list[str]
+    constants: "Constants"
+
+    @cached_property
+    def last_use(self) -> dict[str, int]:
+        """The index of each activation's last reader; past the end for an output."""
+        uses = {t.name: index for index, node in enumerate(self.nodes) for t, _ in node.reads}
+        return uses | dict.fromkeys(self.outputs, len(self.nodes))
+
+    @cached_property
+    def last_start(self) -> int:
+        """No stage starts after a shape that depends on the data, since it cannot be sent."""
+        unsized = (
+            index
+            for index, node in enumerate(self.nodes)
+            if any(self.tensors[name].shape is None for name in node.outputs)
+        )
+        return next(unsized, len(self.nodes))
+
+    @cached_property
+    def split_from(self) -> list[int]:
+        """For each end of a stage, the earliest start that lets several devices share it."""
+        earliest, pooled_at = [0], dict[str, int]()
+        for index, node in enumerate(self.nodes):
+            blocks = [pooled_at[t.name] + 1 for t, _ in node.reads if t.combine]
+            whole = node.barrier or index >= self.last_start
+            earliest.append(max([earliest[-1], index + 1 if whole else 0, *blocks]))
+            pooled_at[node.outputs[0]] = index
+        return earliest
+
+    def live_outputs(self, start: int, stop: int) -> list[Tensor]:
+        """What nodes `start` to `stop` produce for later nodes or for the user."""
+        names = (name for node in self.nodes[start:stop] for name in node.outputs)
+        return [self.tensors[name] for name in names if self.last_use.get(name, 0) >= stop]

@@ -1,0 +1,122 @@
+"""Where a model comes from: an ONNX file, a built-in name or a PyTorch module."""
+
+import hashlib
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import ModelProto, TensorProto, external_data_helper
+
+from splitplan.errors import InputError
+from splitplan.files import PathLike, reading
+from splitplan.graph import builtin
+from splitplan.units import parse_integers
+
+MAX_FILE_BYTES = 2**31 - 1
+MAX_SIDE = 2**17
+InputShape = str | Iterable[int] | Iterable[str] | dict[str, tuple[int, ...]] | None
+Shapes = dict[str, tuple[int, ...]]
+
+
+@dataclass(frozen=True)
+class Source:
+    """`weight_files` holds the external weight files that exist."""
+
+    proto: ModelProto
+    sha256: str
+    load_weight: Callable[[TensorProto], TensorProto]
+    weight_files: tuple[Path, ...] = ()
+
+    def weights_sha256(self) -> str | None:
+        digests = []
+        for path in self.weight_files:
+            with reading(path), path.open("rb") as file:
+                digests.append(hashlib.file_digest(file, "sha256").digest())
+        return hashlib.sha256(b"".join(digests)).hexdigest() if digests else None
+
+
+def parse_input_shapes(given: InputShape) -> Shapes:
+    """Shapes by input name, from `1x3x224x224` or `name=1x3x224x224`. A nameless one is `#0`."""
+    if isinstance(given, dict):
+        given = [f"{name}={list(shape)}" for name, shape in given.items()]
+    items = [given] if isinstance(given, str) else list(given or [])
+    if items and not isinstance(items[0], str):
+        items = [",".join(map(str, items))]
+    shapes = {}
+    for index, item in enumerate(map(str, items)):
+        name, _, dims = item.rpartition("=")
+        shapes[name or f"#{index}"] = parse_integers(dims, "--input-shape", "1x3x224x224", MAX_SIDE)
+    return shapes
+
+
+def is_builtin(model: PathLike) -> bool:
+    return str(model).lower() in builtin.NETWORKS and not Path(model).is_file()
+
+
+def is_module(model: PathLike) -> bool:
+    return bool(re.fullmatch(r"(.+\.py|[\w.]+):[\w.]+", str(model))) and not Path(model).is_file()
+
+
+def open_source(model: PathLike, shapes: Shapes) -> Source:
+    if is_builtin(model):
+        proto = builtin.build(str(model).lower())
+        return Source(proto, f"built-in {builtin.VERSION}", builtin.seeded_weight)
+    if is_module(model):
+        from splitplan.graph.pytorch import export_module
+
+        return _parse(export_module(str(model), shapes), Path(model))
+    path = Path(model)
+    if not path.exists():
+        raise InputError(
+            f"{model}: no such file. MODEL is an ONNX file, package.module:factory, "
+            f"file.py:factory or one of {', '.join(builtin.NETWORKS)}."
+        )
+    with reading(path):
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise InputError(f"{path} is larger than ONNX's limit of 2 GiB.")
+        return _parse(path.read_bytes(), path)
+
+
+def _parse(content: bytes, path: Path) -> Source:
+    try:
+        proto = ModelProto.FromString(content)
+    except DecodeError:
+        proto = ModelProto()
+    if not (proto.graph.output and any(o.domain in ("", "ai.onnx") for o in proto.opset_import)):
+        cause = "is a truncated or damaged ONNX model"
+        if not content.startswith(b"\x08"):  # every writer starts with the IR version's tag
+            cause = "is not an ONNX model"
+        raise InputError(f"{path} ({len(content):,} bytes) {cause}. Export it to ONNX again.")
+    locations = {_location(tensor) for tensor in proto.graph.initializer} - {""}
+    for location in locations:
+        if Path(location).is_absolute() or ".." in Path(location).parts:
+            raise InputError(f"{path} names weights outside its own folder: {location}.")
+    files = tuple(file for name in sorted(locations) if (file := path.parent / name).is_file())
+    return Source(proto, hashlib.sha256(content).hexdigest(), partial(_load_weight, path), files)
+
+
+def _location(tensor: TensorProto) -> str:
+    if not external_data_helper.uses_external_data(tensor):
+        return ""
+    return next((entry.value for entry in tensor.external_data if entry.key == "location"), "?")
+
+
+def _load_weight(model: Path, tensor: TensorProto) -> TensorProto:
+    if not (location := _location(tensor)):
+        return tensor
+    if not (model.parent / location).is_file():
+        raise InputError(
+            f"{model} lacks its weights: {tensor.name} belongs in {location}, which is not beside "
+            "it. Only planning works without them."
+        )
+    loaded = TensorProto()
+    loaded.CopyFrom(tensor)
+    try:
+        external_data_helper.load_external_data_for_tensor(loaded, str(model.parent))
+    except (OSError, ValueError, onnx.checker.ValidationError) as error:
+        raise InputError(f"Cannot read {tensor.name} from {location}: {error}") from None
+    return loaded

@@ -1,0 +1,97 @@
+"""Devices and the network between them."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from splitplan.errors import InputError, choose
+from splitplan.hardware.catalog import Catalog
+from splitplan.hardware.latency import LatencyModel
+from splitplan.units import one_each, parse_bandwidths_bps, parse_duration_s, parse_size_bytes, split_list
+
+MAX_DEVICES = 64
+MEDIA = ("switched", "shared")
+DEFAULT_BANDWIDTH = 160
+DEFAULT_LINK_LATENCY = "1ms"
+
+
+@dataclass(frozen=True)
+class Device:
+    name: str
+    model: LatencyModel
+    bandwidth_bps: float
+    memory_bytes: int | None = None
+    threads: int | None = None
+    host: str | None = None
+    python: str | None = None
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """The input starts on the first device, and the outputs end there."""
+
+    devices: tuple[Device, ...]
+    link_latency_s: float
+    medium: str = "switched"
+
+    @property
+    def published_models(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(d.model.name for d in self.devices if d.model.published))
+
+
+def numbered(names: list[str]) -> list[str]:
+    """Tell repeated names apart, as Pi4B#1 and Pi4B#2."""
+    totals, seen = Counter(names), Counter[str]()
+    labels = []
+    for name in names:
+        seen[name] += 1
+        labels.append(f"{name}#{seen[name]}" if totals[name] > 1 else name)
+    return labels
+
+
+def cluster_from_flags(
+    catalog: Catalog,
+    devices: str | Iterable[str],
+    bandwidth: str | float | Iterable[str | float] | None = None,
+    link_latency: str | float | None = None,
+    medium: str | None = None,
+    memory: str | int | Iterable[str | int] | None = None,
+) -> Cluster:
+    models = catalog.load_list(devices, MAX_DEVICES)
+    bandwidths = parse_bandwidths_bps(DEFAULT_BANDWIDTH if bandwidth is None else bandwidth)
+    sizes = [None if m is None else parse_size_bytes(m, "--memory") for m in split_list(memory)]
+    latency = DEFAULT_LINK_LATENCY if link_latency is None else link_latency
+    members = map(
+        Device,
+        numbered([model.name for model in models]),
+        models,
+        one_each(bandwidths, len(models), "--bandwidth"),
+        one_each(sizes, len(models), "--memory"),
+    )
+    return Cluster(
+        tuple(members),
+        parse_duration_s(latency, "--link-latency", allow_zero=True),
+        choose(medium or MEDIA[0], MEDIA, "--medium"),
+    )
+
+
+def check_cluster(cluster: Cluster, origin: str) -> None:
+    """What a file may get wrong, whether a cluster file or a plan."""
+    names = [device.name for device in cluster.devices]
+    if not 1 <= len(names) <= MAX_DEVICES:
+        raise InputError(f"{origin}: it has {len(names)} devices; give 1 to {MAX_DEVICES}.")
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(f"{origin}: two devices are named {repeated[0]}.")
+    if cluster.link_latency_s < 0 or cluster.medium not in MEDIA:
+        raise InputError(f"{origin}: the link latency is negative or the medium unknown.")
+    for device in cluster.devices:
+        amounts = (device.bandwidth_bps, device.memory_bytes, device.threads, device.model.slope)
+        if any(n is not None and n <= 0 for n in amounts) or min(device.model.prices_s.values(), default=0) < 0:
+            raise InputError(
+                f"{origin}: bandwidth, memory, threads and prices of {device.name} must be positive."
+            )
+        if device.host is not None and not re.fullmatch(r"(\w[\w.-]*@)?\w[\w.-]*", device.host, re.ASCII):
+            raise InputError(
+                f"{origin}: host {device.host!r} is not a name, an IPv4 address or user@host."
+            )

@@ -1,0 +1,1 @@
+"""The plan, its schedule, the simulator and the search."""

@@ -1,0 +1,143 @@
+"""A plan as JSON, and its way back to a graph and a layout."""
+
+import json
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+
+from splitplan.errors import InputError
+from splitplan.files import PathLike, read_text, write_file
+from splitplan.graph.load import load_graph
+from splitplan.graph.network import Graph
+from splitplan.graph.source import is_builtin, is_module
+from splitplan.hardware.cluster import Cluster, check_cluster
+from splitplan.planning.layout import Layout, Stage, fault, stage_height
+from splitplan.planning.lowering import LEADER
+
+FORMAT_VERSION = 1
+_MAX_FILE_BYTES = 2**26
+_Count = Annotated[int, msgspec.Meta(ge=0)]
+
+
+class ModelEntry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """In a file, `path` is relative to the plan; in memory it is absolute."""
+
+    path: str
+    sha256: str
+    weights_sha256: str | None
+    input_shapes: dict[str, tuple[int, ...]]
+
+
+class _StageEntry(msgspec.Struct, forbid_unknown_fields=True):
+    first_node: str
+    last_node: str
+    rows: tuple[_Count, ...]
+
+
+class _PlanEntry(msgspec.Struct, forbid_unknown_fields=True):
+    format: int
+    model: ModelEntry
+    cluster: Cluster
+    order: tuple[str, ...]
+    via_leader: bool
+    stages: Annotated[list[_StageEntry], msgspec.Meta(min_length=1)]
+
+
+@dataclass(frozen=True, repr=False)
+class Blueprint:
+    """A plan with its model loaded."""
+
+    model: ModelEntry
+    graph: Graph
+    cluster: Cluster
+    layout: Layout
+
+
+def model_file(model: PathLike) -> str | None:
+    """The file in a model's name, if there is one."""
+    if is_module(model):
+        home = str(model).rpartition(":")[0]
+        return home if home.endswith(".py") else None
+    return None if is_builtin(model) else str(model)
+
+
+def anchored(model: PathLike, folder: Path) -> str:
+    """The model's name with its file, if any, looked up from `folder`."""
+    return os.path.abspath(folder / model) if model_file(model) else str(model)  # noqa: PTH100
+
+
+def save_blueprint(blueprint: Blueprint, path: PathLike) -> None:
+    model, layout, nodes = blueprint.model, blueprint.layout, blueprint.graph.nodes
+    if file := model_file(model.path):
+        real = Path(file).parent.resolve() / Path(model.path).name
+        relative = Path(os.path.relpath(real, Path(path).resolve().parent)).as_posix()
+        model = msgspec.structs.replace(model, path=f"./{relative}" if is_builtin(relative) else relative)
+    entry = _PlanEntry(
+        FORMAT_VERSION,
+        model,
+        blueprint.cluster,
+        tuple(blueprint.cluster.devices[device].name for device in layout.order),
+        layout.via_leader,
+        [_StageEntry(nodes[s.start].name, nodes[s.stop - 1].name, s.rows) for s in layout.stages],
+    )
+    text = json.dumps(msgspec.to_builtins(entry), indent=2, ensure_ascii=False)
+    one_line_numbers = re.sub(r"\[\n[\d\s,]+\]", lambda m: f"[{' '.join(m[0][1:-1].split())}]", text)
+    write_file(path, one_line_numbers + "\n")
+
+
+def _parse(path: PathLike) -> _PlanEntry:
+    try:
+        content: Any = msgspec.json.decode(read_text(path, _MAX_FILE_BYTES))
+        version = content.get("format") if isinstance(content, dict) else None
+        if version is None:
+            raise InputError(f"{path} is not a plan. Write one with splitplan plan -o.")
+        if version != FORMAT_VERSION:
+            raise InputError(f"{path} has format {version!r}; this release reads {FORMAT_VERSION}.")
+        return msgspec.convert(content, _PlanEntry)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise InputError(f"{path} is not a valid plan: {error}. Plan again.") from None
+
+
+def _layout(entry: _PlanEntry, graph: Graph, path: PathLike) -> Layout:
+    names = [device.name for device in entry.cluster.devices]
+    if sorted(entry.order) != sorted(names):
+        raise InputError(f"{path}: order must name each of {', '.join(names)} once.")
+    order = tuple(map(names.index, entry.order))
+    stops = {node.name: index + 1 for index, node in enumerate(graph.nodes)}
+    stages: list[Stage] = []
+    for number, item in enumerate(entry.stages, 1):
+        start = stages[-1].stop if stages else 0
+        stage = Stage(start, stops.get(item.last_node, 0), item.rows)
+        if unknown := [name for name in (item.first_node, item.last_node) if name not in stops]:
+            problem: str | None = f"the model has no node {unknown[0]}"
+        elif stops[item.first_node] != start + 1 or stage.stop <= start:
+            problem = "it does not follow on from the stage before"
+        elif len(item.rows) != len(names):
+            problem = f"it has rows for {len(item.rows)} devices, not {len(names)}"
+        elif sum(item.rows) != (height := stage_height(graph, start, stage.stop)):
+            problem = f"its rows add up to {sum(item.rows)}, not {height}"
+        else:
+            problem = fault(graph, stage, order.index(LEADER))
+        if problem:
+            raise InputError(f"{path}, stage {number}: {problem}. Mend it, or plan again.")
+        stages.append(stage)
+    if stages[-1].stop != len(graph.nodes):
+        raise InputError(f"{path}: no stage holds node {graph.nodes[stages[-1].stop].name}.")
+    return Layout(tuple(stages), order, entry.via_leader)
+
+
+def load_blueprint(path: PathLike) -> Blueprint:
+    entry = _parse(path)
+    check_cluster(entry.cluster, str(path))
+    model = msgspec.structs.replace(entry.model, path=anchored(entry.model.path, Path(path).resolve().parent))
+    if (file := model_file(model.path)) and not Path(file).is_file():
+        raise InputError(f"{path} names the model {file}, which is not there. Move them together.")
+    graph, source = load_graph(model.path, {name: dims for name, dims in model.input_shapes.items() if dims})
+    weights = model.weights_sha256 and source.weights_sha256()
+    if source.sha256 != model.sha256 or weights not in (None, model.weights_sha256):
+        raise InputError(f"{model.path} has changed since {path} was planned. Plan again.")
+    return Blueprint(model, graph, entry.cluster, _layout(entry, graph, path))
