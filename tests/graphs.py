@@ -13,6 +13,9 @@ import onnxruntime
 
 from splitplan.planning.layout import Layout, alone, fault, fitted
 
+KINDS = """Conv Conv ConvTranspose MaxPool AveragePool Pad Resize skip excite shuffle last depth
+concat slice norm barrier"""
+
 
 def run_whole(model, feeds):
     options = onnxruntime.SessionOptions()
@@ -39,7 +42,10 @@ class Net:
 
     def add(self, op, *others, first=None, outputs=1, **attributes):
         names = [f"t{len(self.nodes)}" + "_" * index for index in range(outputs)]
-        inputs = [first or self.last, *(x if isinstance(x, str) else self.constant(x) for x in others)]
+        inputs = [
+            first or self.last,
+            *(x if isinstance(x, str) else self.constant(x) for x in others),
+        ]
         self.nodes.append(helper.make_node(op, inputs, names, f"n{len(self.nodes)}", **attributes))
         self.last = names[0]
         return self.last
@@ -47,13 +53,17 @@ class Net:
     def conv(self, width, size=3, **attributes):
         attributes = attributes or {"pads": [size // 2] * 4}
         depth = self.shape()[1] // attributes.get("group", 1)
-        return self.add("Conv", self.weight(width, depth, size, size), self.weight(width), **attributes)
+        return self.add(
+            "Conv", self.weight(width, depth, size, size), self.weight(width), **attributes
+        )
 
     def model(self, *outputs):
         inputs = [helper.make_tensor_value_info(n, 1, v.shape) for n, v in self.feeds.items()]
         results = [onnx.ValueInfoProto(name=name) for name in outputs or [self.last]]
         graph = helper.make_graph(self.nodes, "test", inputs, results, self.weights)
-        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", self.opset)], ir_version=8)
+        return helper.make_model(
+            graph, opset_imports=[helper.make_opsetid("", self.opset)], ir_version=8
+        )
 
     def shape(self):
         return run_whole(self.model(), self.feeds)[0].shape
@@ -79,7 +89,10 @@ def small_cnn(side=32, width=8):
 
 def _window(net, rng, op, shape):
     size, stride = rng.randint(1, min(4, *shape[2:])), rng.randint(1, 3)
-    settings = {"strides": [stride, rng.randint(1, 2)], "pads": [rng.randrange(size) for _ in range(4)]}
+    settings = {
+        "strides": [stride, rng.randint(1, 2)],
+        "pads": [rng.randrange(size) for _ in range(4)],
+    }
     if rng.random() < 0.25 and size >= max(settings["strides"]):
         settings["auto_pad"] = rng.choice(["SAME_UPPER", "SAME_LOWER", "VALID"])
         del settings["pads"]
@@ -106,13 +119,38 @@ def _resize(net, rng):
     rounding = rng.choice(["floor", "ceil", "round_prefer_floor", "round_prefer_ceil"])
     empty, sizes = np.float32([]), [*net.shape()[:2], rng.randint(5, 40), 7]
     target = [empty, np.float32(scales)] if rng.random() < 0.5 else [empty, empty, sizes]
-    net.add("Resize", *target, mode=mode, coordinate_transformation_mode=coordinates, nearest_mode=rounding)
+    net.add(
+        "Resize",
+        *target,
+        mode=mode,
+        coordinate_transformation_mode=coordinates,
+        nearest_mode=rounding,
+    )
 
 
 def _random_layer(net, rng):
     shape, start, old = net.shape(), net.last, net.opset == 9
     _, channels, height, width = shape
-    kind = rng.choice("Conv Conv ConvTranspose MaxPool AveragePool Pad Resize skip excite shuffle last depth concat slice norm barrier".split())  # noqa: SIM905
+    kind = rng.choice(
+        [
+            "Conv",
+            "Conv",
+            "ConvTranspose",
+            "MaxPool",
+            "AveragePool",
+            "Pad",
+            "Resize",
+            "skip",
+            "excite",
+            "shuffle",
+            "last",
+            "depth",
+            "concat",
+            "slice",
+            "norm",
+            "barrier",
+        ]
+    )
     if kind in ("Conv", "ConvTranspose", "MaxPool", "AveragePool"):
         _window(net, rng, kind, shape)
     elif kind == "Pad":
@@ -126,7 +164,9 @@ def _random_layer(net, rng):
         net.add("Add", start)
         net.add("Mul", net.weight(height, 1))
     elif kind == "excite":
-        net.add(rng.choice(["GlobalAveragePool", "GlobalMaxPool"])) if rng.random() < 0.5 else net.add("ReduceMean", axes=[2])
+        net.add(
+            rng.choice(["GlobalAveragePool", "GlobalMaxPool"])
+        ) if rng.random() < 0.5 else net.add("ReduceMean", axes=[2])
         net.conv(channels, 1)
         net.add("Mul", start)
     elif kind == "shuffle" and channels % 2 == 0:
@@ -150,9 +190,13 @@ def _random_layer(net, rng):
         net.conv(channels)
         net.add("Sub", half + "_")
     elif kind == "slice" and height > 4:
-        net.add("Slice", starts=[1], ends=[-1], axes=[2]) if old else net.add("Slice", [1], [-1], [2], [rng.randint(1, 2)])
+        net.add("Slice", starts=[1], ends=[-1], axes=[2]) if old else net.add(
+            "Slice", [1], [-1], [2], [rng.randint(1, 2)]
+        )
     elif kind == "norm":
-        net.add("BatchNormalization", *(net.weight(channels) for _ in range(3)), np.ones(channels, "f4"))
+        net.add(
+            "BatchNormalization", *(net.weight(channels) for _ in range(3)), np.ones(channels, "f4")
+        )
         net.add("LRN", size=3)
         net.add("Dropout")
     else:

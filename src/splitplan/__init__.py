@@ -18,8 +18,15 @@ if TYPE_CHECKING:
     from splitplan.compare.api import save_bin as save_bin
     from splitplan.compare.dumps import compare_dumps as compare_dumps
     from splitplan.errors import InputError as InputError
+    from splitplan.errors import NoFitError as NoFitError
     from splitplan.errors import SplitplanError as SplitplanError
+    from splitplan.graph.load import count_model as count_model
     from splitplan.hardware.catalog import latency_models as latency_models
+    from splitplan.planning.api import Plan as Plan
+    from splitplan.planning.api import export as export
+    from splitplan.planning.api import load_plan as load_plan
+    from splitplan.planning.api import plan as plan
+    from splitplan.planning.api import verify as verify
 
 _HOMES = {
     "InputError": "errors",
@@ -32,6 +39,13 @@ _HOMES = {
     "load_bin": "compare.api",
     "save_bin": "compare.api",
     "compare_dumps": "compare.dumps",
+    "plan": "planning.api",
+    "load_plan": "planning.api",
+    "verify": "planning.api",
+    "export": "planning.api",
+    "Plan": "planning.api",
+    "count_model": "graph.load",
+    "NoFitError": "errors",
 }
 __all__ = list(_HOMES)
 

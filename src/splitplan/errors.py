@@ -14,6 +14,12 @@ class InputError(SplitplanError, ValueError):
     """A flag, argument or file that cannot be used as it is."""
 
 
+class NoFitError(SplitplanError):
+    """No plan was found that keeps every device within its memory."""
+
+    exit_code = 1
+
+
 def suggestion(word: str, choices: Iterable[str]) -> str:
     """A sentence that lists `choices`, led by the nearest one if `word` looks like a slip."""
     by_folded = {choice.casefold(): choice for choice in choices}

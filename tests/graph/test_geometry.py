@@ -26,7 +26,9 @@ def assert_exact_when_cut(net, counts=(2, 3, 8)):
     graph, _ = load_graph(net.save())
     assert [node.barrier for node in graph.nodes if node.barrier] == []
     for count in counts:
-        assert verify_steps(graph, *lowered(graph, even_layout(graph, count)), net.feeds, 1e-5).passed
+        assert verify_steps(
+            graph, *lowered(graph, even_layout(graph, count)), net.feeds, 1e-5
+        ).passed
     return graph
 
 
@@ -36,7 +38,7 @@ def test_random_cuts_of_random_graphs_equal_the_whole(seed):
     graph, _ = load_graph(net.save())
     assert graph.tensors[net.last].shape == net.shape()
     manifest, shards = lowered(graph, random_layout(graph, rng.randint(2, 5), rng))
-    assert verify_steps(graph, manifest, shards, net.feeds).first_difference is None
+    assert verify_steps(graph, manifest, shards, net.feeds, 1e-4).first_difference is None
     for shard in shards.values():
         onnx.checker.check_model(cut_shard(graph, shard.regions))
 
@@ -105,7 +107,11 @@ def test_global_pooling_sends_no_map():
     net.add("Mul", "x")
     graph = assert_exact_when_cut(net)
     manifest, _ = lowered(graph, even_layout(graph, 3))
-    sent = [s.band for s in manifest.devices[1].steps if isinstance(s, Send) and s.band.tensor != net.last]
+    sent = [
+        s.band
+        for s in manifest.devices[1].steps
+        if isinstance(s, Send) and s.band.tensor != net.last
+    ]
     assert {manifest.tensors[band.tensor].band_shape(band) for band in sent} == {(1, 4, 1, 1)}
 
 
@@ -116,7 +122,7 @@ def test_a_missing_halo_row_fails():
     for step in (step for device in manifest.devices for step in device.steps):
         if isinstance(step, Send | Receive) and step.band == Band("x", 15, 32):
             step.band = Band("x", 16, 32)
-    result = verify_steps(graph, manifest, shards, net.feeds)
+    result = verify_steps(graph, manifest, shards, net.feeds, 1e-4)
     assert not result.passed
     assert (result.first_difference.tensor, result.first_difference.rows) == ("x", (15, 15))
 
@@ -129,7 +135,9 @@ def test_a_wrong_rule_names_the_first_tensor_and_rows(monkeypatch):
     net = small_cnn()
     graph, _ = load_graph(net.save())
     monkeypatch.setattr(Reach, "required", shifted)
-    difference = verify_steps(graph, *lowered(graph, even_layout(graph, 2)), net.feeds).first_difference
+    difference = verify_steps(
+        graph, *lowered(graph, even_layout(graph, 2)), net.feeds, 1e-4
+    ).first_difference
     assert (difference.tensor, difference.rows) == ("t1", (16, 31))
 
 
@@ -142,5 +150,5 @@ def test_shapes_that_depend_on_the_data_stay_on_the_first_device():
     graph, _ = load_graph(net.save())
     layout = even_layout(graph, 2)
     assert [stage.rows for stage in layout.stages] == [(4, 4), (1, 0)]
-    assert verify_steps(graph, *lowered(graph, layout), net.feeds).passed
+    assert verify_steps(graph, *lowered(graph, layout), net.feeds, 1e-4).passed
     assert run_whole(net.model(), net.feeds)[0].shape[0] == 4

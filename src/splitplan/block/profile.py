@@ -43,8 +43,9 @@ class BlockProfile:
             self.block.channels, self.block.sides(height), self.block.sides(width), strict=True
         )
         elements = [channels * rows * columns for channels, rows, columns in sides]
+        kind = "conv_flops" if self.block.kernel > 1 else "pointwise_flops"
         return {
-            "conv_flops": sum(layer.flops for layer in layers if layer.macs),
+            kind: sum(layer.flops for layer in layers if layer.macs),
             "other_flops": sum(layer.flops for layer in layers if not layer.macs),
             "conv_io_elements": sum(elements[:-1]) + sum(elements[1:]),
         }

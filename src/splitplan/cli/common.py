@@ -15,6 +15,12 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 models_option = click.option("--models", metavar="DIR", help="Look here first for latency models.")
+input_shape_option = click.option(
+    "--input-shape",
+    multiple=True,
+    metavar="[NAME=]1x3xHxW",
+    help="Fix an input's shape. Repeat it for several inputs.",
+)
 max_latency_option = click.option(
     "--max-latency",
     "max_latency_s",
@@ -34,6 +40,12 @@ def block_options(command: F) -> F:
     strides = click.option("--strides", help="One stride for each layer.  [default: all 1]")
     kernel = click.option("--kernel", default=3, show_default=True, help="Side of every kernel.")
     return channels(strides(kernel(command)))
+
+
+def picture_options(command: F) -> F:
+    report = click.option("--report", metavar="FILE.html", help="Write a self-contained page.")
+    trace = click.option("--trace", metavar="FILE.json", help="Write a trace for Perfetto.")
+    return report(trace(command))
 
 
 def print_json(result: object) -> None:

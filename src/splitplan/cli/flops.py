@@ -1,17 +1,29 @@
 """`splitplan flops`."""
 
-import click
+from typing import Any
 
-from splitplan.block.profile import count_block
+import click
+from click.core import ParameterSource
+
+import splitplan
 from splitplan.cli import common
+from splitplan.errors import InputError
 from splitplan.report.block import show_counts
 
 
 @click.command("flops")
-@click.option("--fm", required=True, metavar="HxW", help="Count the block on this unpadded input.")
+@click.argument("model", required=False)
+@common.input_shape_option
+@click.option("--fm", metavar="HxW", help="Count a block instead, on this unpadded input.")
 @common.block_options
 @common.json_option
-def command(fm: str, channels: str, strides: str | None, kernel: int, as_json: bool) -> None:
+def command(model: str | None, input_shape: tuple[str, ...], as_json: bool, **block: Any) -> None:
     """Count FLOPs, MACs and parameters, layer by layer."""
-    counts = count_block(fm, channels=channels, strides=strides, kernel=kernel)
+    sources = map(click.get_current_context().get_parameter_source, block)
+    if model and all(source is ParameterSource.DEFAULT for source in sources):
+        counts = splitplan.count_model(model, input_shape=input_shape)
+    elif block["fm"] is not None and not (model or input_shape):
+        counts = splitplan.count_block(**block)
+    else:
+        raise InputError("Give either MODEL [--input-shape], or --fm with the flags of a block.")
     (common.print_json if as_json else show_counts)(counts)

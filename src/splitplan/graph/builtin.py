@@ -19,19 +19,30 @@ class _Builder:
         self.weights: list[TensorProto] = []
         self.channels = {"input": 3}
 
-    def add(self, op: str, *inputs: str, weights: dict[str, list[int]] | None = None, **attributes: Any) -> str:
+    def add(
+        self, op: str, *inputs: str, weights: dict[str, list[int]] | None = None, **attributes: Any
+    ) -> str:
         name = f"{op.lower()}{1 + sum(node.op_type == op for node in self.nodes)}"
         own = [
-            TensorProto(name=f"{name}.{role}", dims=dims, data_type=TensorProto.FLOAT, data_location=TensorProto.EXTERNAL)
+            TensorProto(
+                name=f"{name}.{role}",
+                dims=dims,
+                data_type=TensorProto.FLOAT,
+                data_location=TensorProto.EXTERNAL,
+            )
             for role, dims in (weights or {}).items()
         ]
         self.weights += own
-        self.nodes.append(helper.make_node(op, [*inputs, *(w.name for w in own)], [name], name, **attributes))
+        self.nodes.append(
+            helper.make_node(op, [*inputs, *(w.name for w in own)], [name], name, **attributes)
+        )
         self.channels[name] = own[0].dims[0] if own else self.channels[inputs[0]]
         return name
 
     def conv(self, x: str, width: int, size: int, stride: int = 1, *, norm: bool = True) -> str:
-        weights = {"weight": [width, self.channels[x], size, size]} | ({} if norm else {"bias": [width]})
+        weights = {"weight": [width, self.channels[x], size, size]} | (
+            {} if norm else {"bias": [width]}
+        )
         x = self.add("Conv", x, weights=weights, strides=[stride] * 2, pads=[size // 2] * 4)
         statistics = {role: [width] for role in ("scale", "bias", "mean", "variance")}
         return self.add("BatchNormalization", x, weights=statistics) if norm else x

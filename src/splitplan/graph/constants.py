@@ -27,7 +27,9 @@ class Constants:
     and a quantised weight stays quantised in a shard.
     """
 
-    def __init__(self, model: ModelProto, load_weight: Callable[[TensorProto], TensorProto]) -> None:
+    def __init__(
+        self, model: ModelProto, load_weight: Callable[[TensorProto], TensorProto]
+    ) -> None:
         self.opsets = list(model.opset_import)
         self.opset = max(o.version for o in self.opsets if o.domain in ("", "ai.onnx"))
         self.ir_version = max(model.ir_version, _FIRST_IR_WITH_PLAIN_INITIALIZERS)

@@ -6,7 +6,13 @@ from splitplan.graph.network import Graph, Node
 from splitplan.graph.rules import reductions, rowwise
 from splitplan.graph.rules.table import RULES
 from splitplan.graph.rules.windows import POOLS
-from splitplan.hardware.counts import ACTIVATION_FLOPS, BATCH_NORM_FLOPS, Counts, LayerCount, dot_flops
+from splitplan.hardware.counts import (
+    ACTIVATION_FLOPS,
+    BATCH_NORM_FLOPS,
+    Counts,
+    LayerCount,
+    dot_flops,
+)
 
 CONVOLUTIONS = ("Conv", "ConvInteger", "QLinearConv", "ConvTranspose")
 PRODUCTS = ("Gemm", "MatMul", "MatMulInteger", "QLinearMatMul")
@@ -59,5 +65,7 @@ def count_graph(graph: Graph) -> Counts:
         own = _parameters(node, graph)
         parameters |= own
         shape = graph.tensors[node.outputs[0]].dims
-        layers.append(LayerCount(node.name, node.op, shape, *flops_and_macs(node, graph), sum(own.values())))
+        layers.append(
+            LayerCount(node.name, node.op, shape, *flops_and_macs(node, graph), sum(own.values()))
+        )
     return Counts.total(layers, sum(parameters.values()))

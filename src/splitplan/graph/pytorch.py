@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -56,8 +57,10 @@ def load_module(
 def export_module(spec: str, shapes: dict[str, tuple[int, ...]]) -> bytes:
     module, inputs = load_module(spec, shapes)
     names = [f"input{name[1:]}" if name.startswith("#") else name for name in shapes] or ["input0"]
-    content = io.BytesIO()
+    content: Any = io.BytesIO()
     with users_code(spec, "export (check --input-shape)"):
         # The tracing exporter needs no further package and starts in a fraction of the time.
-        torch.onnx.export(module, inputs, content, input_names=names, opset_version=_OPSET, dynamo=False)  # type: ignore[arg-type]
-    return content.getvalue()
+        torch.onnx.export(
+            module, inputs, content, input_names=names, opset_version=_OPSET, dynamo=False
+        )
+    return bytes(content.getvalue())

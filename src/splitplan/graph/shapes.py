@@ -28,7 +28,10 @@ def _dims(kind: TypeProto) -> list[int | str] | None:
     if not kind.tensor_type.HasField("shape"):
         return None
     dims = kind.tensor_type.shape.dim
-    return [d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else d.dim_param or "?" for d in dims]
+    return [
+        d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else d.dim_param or "?"
+        for d in dims
+    ]
 
 
 def _static(kind: TypeProto | None) -> tuple[int, ...] | None:
@@ -39,12 +42,14 @@ def _static(kind: TypeProto | None) -> tuple[int, ...] | None:
 def _input_shape(name: str, kind: TypeProto, given: tuple[int, ...] | None) -> tuple[int, ...]:
     dims = _dims(kind)
     if given and dims is not None and len(given) != len(dims):
-        raise InputError(f"--input-shape: {name} is {format_shape(dims)}, not {format_shape(given)}.")
+        raise InputError(
+            f"--input-shape: {name} is {format_shape(dims)}, not {format_shape(given)}."
+        )
     if given:
         return given
     if dims is None or any(isinstance(dim, str) or not dim for dim in dims[1:]):
         raise InputError(
-            f"Input {name} has an unresolved dimension: {format_shape(dims or '?')}. "
+            f"Input {name} has an unresolved dimension: {dims or 'any shape'}. "
             f"Give --input-shape, as in {name}=1x3x224x224."
         )
     return tuple(dim or 1 if isinstance(dim, int) else 1 for dim in dims)  # an open batch is 1
@@ -110,7 +115,9 @@ class _Resolver:
         inferred = self._infer(node, names)
         if node.op in POOLS and (shape := self.tensors[names[0]].shape):
             for name, kind in inferred.items():
-                inferred[name] = helper.make_tensor_type_proto(kind.tensor_type.elem_type, pooled_shape(node, shape))
+                inferred[name] = helper.make_tensor_type_proto(
+                    kind.tensor_type.elem_type, pooled_shape(node, shape)
+                )
         constant = all(name in self.constants for name in names) and "Random" not in node.op
         if constant:
             self.constants.derive(node.proto)
@@ -132,14 +139,18 @@ class _Resolver:
                 f"Node {node.name} ({node.proto.op_type}) is in the unknown operator domain "
                 f"{domain!r}. Export the model with standard operators."
             )
-        if domain not in ("", "ai.onnx") or not all(self.types[n].WhichOneof("value") for n in names):
+        if domain not in ("", "ai.onnx") or not all(
+            self.types[n].WhichOneof("value") for n in names
+        ):
             return {}
         data = {
             name: numpy_helper.from_array(self.constants.value(name))
             for name in names
             if name in self.constants
             and self.tensors[name].size <= _SHAPE_DATA_SIZE
-            and (self.tensors[name].dtype.name in ("int32", "int64") or node.op in _SHAPED_BY_FLOATS)
+            and (
+                self.tensors[name].dtype.name in ("int32", "int64") or node.op in _SHAPED_BY_FLOATS
+            )
         }
         try:
             return onnx.shape_inference.infer_node_outputs(
@@ -149,10 +160,16 @@ class _Resolver:
                 data,
                 opset_imports=self.constants.opsets,
             )
-        except (onnx.defs.SchemaError, onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+        except (
+            onnx.defs.SchemaError,
+            onnx.checker.ValidationError,
+            onnx.shape_inference.InferenceError,
+        ) as error:
             shapes = ", ".join(format_shape(self.tensors[name].dims) for name in names)
             cause = str(error).strip().partition("\n")[0]
-            raise InputError(f"Node {node.name} ({node.op}) cannot take {shapes}: {cause}") from None
+            raise InputError(
+                f"Node {node.name} ({node.op}) cannot take {shapes}: {cause}"
+            ) from None
 
     def check_sizes(self, node: Node) -> None:
         """Mismatches that ONNX's inference lets through, as a wrong --input-shape causes."""
@@ -161,10 +178,13 @@ class _Resolver:
             return
         source, second, result = (shape or () for shape in shapes)
         if node.op == "Conv" and source[1] != second[1] * node.attributes.get("group", 1):
-            raise InputError(f"Node {node.name} cannot take {source[1]} channels. Check --input-shape.")
+            raise InputError(
+                f"Node {node.name} cannot take {source[1]} channels. Check --input-shape."
+            )
         if node.op == "Reshape" and math.prod(source) != math.prod(result):
             raise InputError(
-                f"Node {node.name} cannot reshape {format_shape(source)} to {format_shape(result)}. "
+                f"Node {node.name} cannot reshape {format_shape(source)} to "
+                f"{format_shape(result)}. "
                 "The model is fixed to another input size; export it again for this one."
             )
 

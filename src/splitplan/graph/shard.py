@@ -42,9 +42,13 @@ class ShardBuilder:
         """The node itself on other inputs. An attribute that is changed to None is left out."""
         proto = NodeProto(name=node.name, op_type=node.proto.op_type, domain=node.proto.domain)
         proto.input.extend(inputs[: len(node.proto.input)] if node.barrier else inputs)
-        proto.output.extend(f"{name}:copy" if name in self._graph.constants else name for name in node.proto.output)
+        proto.output.extend(
+            f"{name}:copy" if name in self._graph.constants else name for name in node.proto.output
+        )
         proto.attribute.extend(a for a in node.proto.attribute if a.name not in changes)
-        proto.attribute.extend(helper.make_attribute(k, v) for k, v in changes.items() if v is not None)
+        proto.attribute.extend(
+            helper.make_attribute(k, v) for k, v in changes.items() if v is not None
+        )
         self.nodes.append(proto)
         self.names |= dict(zip(node.proto.output, proto.output, strict=True))
 
@@ -54,7 +58,11 @@ class ShardBuilder:
             return local
         held = self._held[name] if axis == tensor.axis else Rows(0, tensor.dims[axis])
         if held != rows and (name, axis, rows) not in self._slices:
-            bounds = {"starts": [rows.start - held.start], "ends": [rows.stop - held.start], "axes": [axis]}
+            bounds = {
+                "starts": [rows.start - held.start],
+                "ends": [rows.stop - held.start],
+                "axes": [axis],
+            }
             if self._graph.constants.opset < 10:
                 cut = self.add("Slice", [local], **bounds)
             else:

@@ -8,7 +8,13 @@ from dataclasses import dataclass
 from splitplan.errors import InputError, choose
 from splitplan.hardware.catalog import Catalog
 from splitplan.hardware.latency import LatencyModel
-from splitplan.units import one_each, parse_bandwidths_bps, parse_duration_s, parse_size_bytes, split_list
+from splitplan.units import (
+    one_each,
+    parse_bandwidths_bps,
+    parse_duration_s,
+    parse_size_bytes,
+    split_list,
+)
 
 MAX_DEVICES = 64
 MEDIA = ("switched", "shared")
@@ -87,11 +93,17 @@ def check_cluster(cluster: Cluster, origin: str) -> None:
         raise InputError(f"{origin}: the link latency is negative or the medium unknown.")
     for device in cluster.devices:
         amounts = (device.bandwidth_bps, device.memory_bytes, device.threads, device.model.slope)
-        if any(n is not None and n <= 0 for n in amounts) or min(device.model.prices_s.values(), default=0) < 0:
+        if (
+            any(n is not None and n <= 0 for n in amounts)
+            or min(device.model.prices_s.values(), default=0) < 0
+        ):
             raise InputError(
-                f"{origin}: bandwidth, memory, threads and prices of {device.name} must be positive."
+                f"{origin}: bandwidth, memory, threads and prices of {device.name} must be "
+                f"positive."
             )
-        if device.host is not None and not re.fullmatch(r"(\w[\w.-]*@)?\w[\w.-]*", device.host, re.ASCII):
+        if device.host is not None and not re.fullmatch(
+            r"(\w[\w.-]*@)?\w[\w.-]*", device.host, re.ASCII
+        ):
             raise InputError(
                 f"{origin}: host {device.host!r} is not a name, an IPv4 address or user@host."
             )

@@ -6,10 +6,33 @@ from dataclasses import dataclass, field
 Work = Mapping[str, float]
 """Amounts of work by term. The term `calls` counts entries into the engine."""
 
-FLOP_TERMS = ("conv_flops", "other_flops")
+FLOP_TERMS = (
+    "conv_flops",
+    "pointwise_flops",
+    "depthwise_flops",
+    "grouped_flops",
+    "matmul_flops",
+    "other_flops",
+)
 """Kinds of FLOPs. A model without a price for one charges its overall slope."""
 
-TERMS = (*FLOP_TERMS, "calls", "conv_io_elements")
+TERMS = (
+    *FLOP_TERMS,
+    "conv_io_elements",
+    "conv_weights",
+    "matmul_weights",
+    "pool_reads",
+    "elementwise_elements",
+    "curve_elements",
+    "copy_elements",
+    "transpose_elements",
+    "resize_elements",
+    "norm_elements",
+    "lrn_elements",
+    "nodes",
+    "calls",
+    "edge_elements",
+)
 
 SLOPE_UNIT_S = 1e-10
 

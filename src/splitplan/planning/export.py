@@ -26,11 +26,15 @@ def lower_blueprint(blueprint: Blueprint) -> tuple[Manifest, Shards]:
         t.name: TensorInfo(t.dtype.name, t.shape, t.axis, t.rows, t.combine)
         for t in map(graph.tensors.__getitem__, names)
     }
-    devices = list(map(DeviceSteps, (device.name for device in blueprint.cluster.devices), schedule))
+    devices = list(
+        map(DeviceSteps, (device.name for device in blueprint.cluster.devices), schedule)
+    )
     return Manifest(MANIFEST_VERSION, graph.inputs, graph.outputs, tensors, devices), shards
 
 
-def write_shards(blueprint: Blueprint, folder: Path, name: Callable[[int, int, bytes], str]) -> Manifest:
+def write_shards(
+    blueprint: Blueprint, folder: Path, name: Callable[[int, int, bytes], str]
+) -> Manifest:
     """`name` is given each shard's stage, device and content."""
     manifest, shards = lower_blueprint(blueprint)
     for device, entry in enumerate(manifest.devices):
@@ -49,13 +53,22 @@ def export_blueprint(blueprint: Blueprint, folder: PathLike) -> list[str]:
     manifest_path = target / MANIFEST_NAME
     earlier = list(target.glob(_SHARD_PATTERN))
     if manifest_path.exists() and not earlier:
-        raise InputError(f"{manifest_path} exists and is not from an export. Choose another folder.")
+        raise InputError(
+            f"{manifest_path} exists and is not from an export. Choose another folder."
+        )
     try:
         with tempfile.TemporaryDirectory() as scratch:
-            manifest = write_shards(blueprint, Path(scratch), lambda s, d, _: f"stage{s:03}-device{d}.onnx")
-            write_file(Path(scratch, MANIFEST_NAME), msgspec.json.format(msgspec.json.encode(manifest)))
+            manifest = write_shards(
+                blueprint, Path(scratch), lambda s, d, _: f"stage{s:03}-device{d}.onnx"
+            )
+            write_file(
+                Path(scratch, MANIFEST_NAME), msgspec.json.format(msgspec.json.encode(manifest))
+            )
             target.mkdir(parents=True, exist_ok=True)
-            files = [Path(shutil.move(f, target / f.name)) for f in sorted(Path(scratch).iterdir(), reverse=True)]
+            files = [
+                Path(shutil.move(f, target / f.name))
+                for f in sorted(Path(scratch).iterdir(), reverse=True)
+            ]
         for stale in set(earlier) - set(files):
             stale.unlink()
     except OSError as error:

@@ -25,7 +25,9 @@ FrameLike = PathLike | ArrayLike | Mapping[str, ArrayLike] | None
 def _seeded(tensor: Tensor, rng: np.random.Generator) -> NDArray[Any]:
     if tensor.dtype.kind == "f":
         return np.asarray(rng.standard_normal(tensor.dims, np.float32), tensor.dtype)
-    return np.asarray(rng.integers(0, 128 if tensor.dtype.itemsize == 1 else 2, tensor.dims), tensor.dtype)
+    return np.asarray(
+        rng.integers(0, 128 if tensor.dtype.itemsize == 1 else 2, tensor.dims), tensor.dtype
+    )
 
 
 def _read(storage: Storage, tensor: Tensor) -> NDArray[Any]:
@@ -46,11 +48,14 @@ def _from_file(path: PathLike, inputs: dict[str, Tensor]) -> Frame:
 def _conformed(values: NDArray[Any], tensor: Tensor, origin: str) -> NDArray[Any]:
     if values.shape not in (tensor.dims, tensor.dims[1:]) or values.size != math.prod(tensor.dims):
         raise InputError(
-            f"{origin} is {format_shape(values.shape)}, but input {tensor.name} is {format_shape(tensor.dims)}."
+            f"{origin} is {format_shape(values.shape)}, but input {tensor.name} is "
+            f"{format_shape(tensor.dims)}."
         )
     # Integers for a float input are most likely pixels that nobody normalised.
     if values.dtype != tensor.dtype and not values.dtype.kind == tensor.dtype.kind == "f":
-        raise InputError(f"{origin} holds {values.dtype}, but input {tensor.name} takes {tensor.dtype}.")
+        raise InputError(
+            f"{origin} holds {values.dtype}, but input {tensor.name} takes {tensor.dtype}."
+        )
     return np.array(values, tensor.dtype, order="C", copy=None).reshape(tensor.dims)
 
 
@@ -67,5 +72,7 @@ def make_frame(graph: Graph, given: FrameLike) -> Frame:
     else:
         arrays = {graph.inputs[0]: np.asarray(given)}
     if missing := [name for name in inputs if name not in arrays]:
-        raise InputError(f"{origin} lacks input {missing[0]}. Give a .npz with {', '.join(inputs)}.")
+        raise InputError(
+            f"{origin} lacks input {missing[0]}. Give a .npz with {', '.join(inputs)}."
+        )
     return {name: _conformed(arrays[name], tensor, origin) for name, tensor in inputs.items()}

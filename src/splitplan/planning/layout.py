@@ -49,7 +49,9 @@ def fault(graph: Graph, stage: Stage, leader_place: int) -> str | None:
     height = sum(stage.rows)
     if max(stage.rows) < height and stage.start < graph.split_from[stage.stop]:
         return f"node {graph.nodes[graph.split_from[stage.stop] - 1].name} rules out sharing it"
-    if stage.stop > graph.last_start and (stage.stop < len(graph.nodes) or stage.rows[leader_place] < height):
+    if stage.stop > graph.last_start and (
+        stage.stop < len(graph.nodes) or stage.rows[leader_place] < height
+    ):
         return "shapes that depend on the data must stay in the last stage, on the first device"
     return None
 
@@ -58,10 +60,19 @@ def band_regions(graph: Graph, start: int, stop: int, band: Rows, height: int) -
     """The regions of a device that provides `band` of `height` rows, and as much of each output."""
     provided = {}
     for tensor in graph.live_outputs(start, stop):
-        rows = Rows(rescaled(band.start, height, tensor.rows), rescaled(band.stop, height, tensor.rows))
+        rows = Rows(
+            rescaled(band.start, height, tensor.rows), rescaled(band.stop, height, tensor.rows)
+        )
         if rows.height:
             provided[tensor.name] = rows
     return trace_back(graph, start, stop, provided)
+
+
+def widened(layout: Layout, count: int) -> Layout:
+    """The same layout, with the devices that are new left idle."""
+    spare = range(len(layout.order), count)
+    stages = tuple(stage._replace(rows=stage.rows + (0,) * len(spare)) for stage in layout.stages)
+    return Layout(stages, (*layout.order, *spare), layout.via_leader)
 
 
 def natural_cuts(graph: Graph) -> list[int]:
@@ -87,12 +98,16 @@ def joined(graph: Graph, stages: Sequence[Stage]) -> tuple[Stage, ...]:
     return tuple(runs)
 
 
-def shared_alike(graph: Graph, cuts: Sequence[int], shares: Sequence[int], leader_place: int = 0) -> tuple[Stage, ...]:
+def shared_alike(
+    graph: Graph, cuts: Sequence[int], shares: Sequence[int], leader_place: int = 0
+) -> tuple[Stage, ...]:
     """The same shares in every stage that can be shared, and the rest on the leader."""
     stages = []
     for start, stop in pairwise([0, *cuts]):
         shareable = start >= graph.split_from[stop] and stage_height(graph, start, stop) > 1
-        stages.append(fitted(graph, start, stop, shares if shareable else alone(leader_place, len(shares))))
+        stages.append(
+            fitted(graph, start, stop, shares if shareable else alone(leader_place, len(shares)))
+        )
     return joined(graph, stages)
 
 

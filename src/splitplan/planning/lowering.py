@@ -11,7 +11,7 @@ from splitplan.planning.layout import Layout, Stage, band_regions
 from splitplan.planning.steps import Band, Compute, Receive, Schedule, Send, Step
 
 LEADER = 0
-_REMEMBERED_SHARDS = 2**14
+REMEMBERED_SHARDS = 2**14
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +53,9 @@ class _Exchange:
             held = self._received.setdefault((name, device), [])
             gaps = [(max(start, first), min(stop, last))]
             for have in held:
-                halves = (half for a, b in gaps for half in ((a, min(b, have[0])), (max(a, have[1]), b)))
+                halves = (
+                    half for a, b in gaps for half in ((a, min(b, have[0])), (max(a, have[1]), b))
+                )
                 gaps = [(a, b) for a, b in halves if a < b]
             held += gaps
             for gap in gaps:
@@ -75,8 +77,8 @@ class Lowering:
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self.shard = lru_cache(_REMEMBERED_SHARDS)(self._shard)
-        self._shards_of = lru_cache(_REMEMBERED_SHARDS)(lambda stage: list(self._each_shard(stage)))
+        self.shard = lru_cache(REMEMBERED_SHARDS)(self._shard)
+        self._shards_of = lru_cache(REMEMBERED_SHARDS)(lambda stage: list(self._each_shard(stage)))
 
     def _shard(self, start: int, stop: int, band: Rows, height: int) -> Shard:
         regions = band_regions(self.graph, start, stop, band, height)

@@ -75,7 +75,9 @@ def save_blueprint(blueprint: Blueprint, path: PathLike) -> None:
     if file := model_file(model.path):
         real = Path(file).parent.resolve() / Path(model.path).name
         relative = Path(os.path.relpath(real, Path(path).resolve().parent)).as_posix()
-        model = msgspec.structs.replace(model, path=f"./{relative}" if is_builtin(relative) else relative)
+        model = msgspec.structs.replace(
+            model, path=f"./{relative}" if is_builtin(relative) else relative
+        )
     entry = _PlanEntry(
         FORMAT_VERSION,
         model,
@@ -85,7 +87,9 @@ def save_blueprint(blueprint: Blueprint, path: PathLike) -> None:
         [_StageEntry(nodes[s.start].name, nodes[s.stop - 1].name, s.rows) for s in layout.stages],
     )
     text = json.dumps(msgspec.to_builtins(entry), indent=2, ensure_ascii=False)
-    one_line_numbers = re.sub(r"\[\n[\d\s,]+\]", lambda m: f"[{' '.join(m[0][1:-1].split())}]", text)
+    one_line_numbers = re.sub(
+        r"\[\n[\d\s,]+\]", lambda m: f"[{' '.join(m[0][1:-1].split())}]", text
+    )
     write_file(path, one_line_numbers + "\n")
 
 
@@ -133,10 +137,14 @@ def _layout(entry: _PlanEntry, graph: Graph, path: PathLike) -> Layout:
 def load_blueprint(path: PathLike) -> Blueprint:
     entry = _parse(path)
     check_cluster(entry.cluster, str(path))
-    model = msgspec.structs.replace(entry.model, path=anchored(entry.model.path, Path(path).resolve().parent))
+    model = msgspec.structs.replace(
+        entry.model, path=anchored(entry.model.path, Path(path).resolve().parent)
+    )
     if (file := model_file(model.path)) and not Path(file).is_file():
         raise InputError(f"{path} names the model {file}, which is not there. Move them together.")
-    graph, source = load_graph(model.path, {name: dims for name, dims in model.input_shapes.items() if dims})
+    graph, source = load_graph(
+        model.path, {name: dims for name, dims in model.input_shapes.items() if dims}
+    )
     weights = model.weights_sha256 and source.weights_sha256()
     if source.sha256 != model.sha256 or weights not in (None, model.weights_sha256):
         raise InputError(f"{model.path} has changed since {path} was planned. Plan again.")

@@ -71,3 +71,20 @@ def bands_read(step: Step) -> tuple[Band, ...]:
     if isinstance(step, Compute):
         return step.inputs
     return (step.band,) if isinstance(step, Send) else ()
+
+
+def last_reads(steps: list[Step]) -> dict[str, int]:
+    """For each tensor, the index of the step after which a device can let go of it."""
+    return {band.tensor: index for index, step in enumerate(steps) for band in bands_read(step)}
+
+
+class Span(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A stretch of one device's time, predicted or measured: a compute, a send or a wait."""
+
+    kind: str
+    device: int
+    start_s: float
+    end_s: float
+    stage: int | None = None
+    peer: int | None = None
+    band: Band | None = None

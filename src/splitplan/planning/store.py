@@ -46,7 +46,9 @@ class Store:
             if row < min(stop, band.stop):
                 rows = slice(row - start, min(stop, band.stop) - start)
                 values = pieces[start, stop]
-                parts.append(values if info.axis is None else values[(*[slice(None)] * info.axis, rows)])
+                parts.append(
+                    values if info.axis is None else values[(*[slice(None)] * info.axis, rows)]
+                )
                 row = min(stop, band.stop)
         if row < band.stop:
             raise MissingRows(Band(band.tensor, row, gap_stop))

@@ -18,8 +18,6 @@ from splitplan.planning.lowering import LEADER, Shards
 from splitplan.planning.steps import Band, Compute, Manifest, Receive, Send
 from splitplan.planning.store import MissingRows, Store
 
-TOLERANCE = 1e-4
-
 
 @dataclass(frozen=True)
 class Difference:
@@ -40,20 +38,26 @@ class Verification:
     first_difference: Difference | None
 
 
-def _interpret(graph: Graph, manifest: Manifest, shards: Shards, stores: list[Store]) -> Iterator[tuple[Band, Array]]:
+def _interpret(
+    graph: Graph, manifest: Manifest, shards: Shards, stores: list[Store]
+) -> Iterator[tuple[Band, Array]]:
     """Run the steps, each device seeing only its own store, and yield what they compute."""
     queues = [deque(device.steps) for device in manifest.devices]
     in_flight: dict[int, Array] = {}
     while remaining := sum(map(len, queues)):
         for device, (queue, store) in enumerate(zip(queues, stores, strict=True)):
-            while queue and not (isinstance(queue[0], Receive) and queue[0].message not in in_flight):
+            while queue and not (
+                isinstance(queue[0], Receive) and queue[0].message not in in_flight
+            ):
                 step = queue.popleft()
                 if isinstance(step, Send):
                     in_flight[step.message] = store.take(step.band)
                 elif isinstance(step, Compute):
                     shard = cut_shard(graph, shards[step.stage, device].regions).SerializeToString()
                     feeds = {band.tensor: store.take(band) for band in step.inputs}
-                    for result in zip(step.outputs, Session(shard, optimise=False).run(feeds), strict=True):
+                    for result in zip(
+                        step.outputs, Session(shard, optimise=False).run(feeds), strict=True
+                    ):
                         store.put(*result)
                         yield result
                 else:
@@ -73,13 +77,18 @@ def _relative_error(actual: Array, reference: Array) -> tuple[float, float]:
     return math.inf if result.nonfinite.unmatched else result.max_abs_error / largest, largest
 
 
-def verify_steps(graph: Graph, manifest: Manifest, shards: Shards, frame: Frame, tolerance: float = TOLERANCE) -> Verification:
+def verify_steps(
+    graph: Graph, manifest: Manifest, shards: Shards, frame: Frame, tolerance: float
+) -> Verification:
     # Both sides run unoptimised: a fusion on one side alone would round quantised values otherwise.
     names = [name for name in manifest.tensors if name not in frame or name in graph.outputs]
     whole = Session(whole_model(graph, names).SerializeToString(), optimise=False)
     expected = dict(zip(names, whole.run(frame), strict=True))
     del whole
-    stores, everything = [Store(manifest.tensors) for _ in manifest.devices], Store(manifest.tensors)
+    stores, everything = (
+        [Store(manifest.tensors) for _ in manifest.devices],
+        Store(manifest.tensors),
+    )
     for name, values in frame.items():
         stores[LEADER].put(everything.whole(name), values)
     try:

@@ -66,7 +66,11 @@ def resize(site: Site) -> Rule:
     if site.get("mode") == "cubic" or site.get("antialias") or mode == "tf_crop_and_resize":
         raise Barrier("only plain nearest and linear resizing can be cut")
     linear = site.get("mode", "nearest") != "nearest"
-    if (linear and site.result.dtype.kind != "f") or site.opset < 9 or site.get("keep_aspect_ratio_policy", "stretch") != "stretch":
+    if (
+        (linear and site.result.dtype.kind != "f")
+        or site.opset < 9
+        or site.get("keep_aspect_ratio_policy", "stretch") != "stretch"
+    ):
         raise Barrier("its rounding cannot be reproduced on a band")
     operator, axis, name = _Resize(site), site.axis, site.result.name
     before, after = site.source.rows, site.result.dims[axis]
@@ -74,7 +78,9 @@ def resize(site: Site) -> Rule:
     lower = np.minimum(upper + (weight > 0), before - 1)
     factor = after // before
     # A whole factor looks the same from every row, so the operator itself can run on a band.
-    native = mode in _SHIFTABLE_MODES and operator.target[axis] == (factor if operator.scales else factor * before)
+    native = mode in _SHIFTABLE_MODES and operator.target[axis] == (
+        factor if operator.scales else factor * before
+    )
     own = np.arange(after) // factor if native else upper
     stop = np.maximum.accumulate(np.maximum(lower, own)) + 1
     table = reach(np.minimum(upper, own), stop, before)
@@ -91,8 +97,14 @@ def resize(site: Site) -> Rule:
         column = weight[wanted].reshape(-1, *[1] * (len(site.result.dims) - axis - 1))
         parts = []
         for picks, share in ((upper, 1 - column), (lower, column))[: 1 + linear]:
-            part = shard.add("Gather", [widened, shard.constant(picks[wanted] - given.start)], axis=axis)
-            parts.append(shard.add("Mul", [part, shard.constant(share, site.result.dtype)]) if linear else part)
+            part = shard.add(
+                "Gather", [widened, shard.constant(picks[wanted] - given.start)], axis=axis
+            )
+            parts.append(
+                shard.add("Mul", [part, shard.constant(share, site.result.dtype)])
+                if linear
+                else part
+            )
         shard.names[name] = shard.add("Add", parts) if linear else parts[0]
         return rows
 

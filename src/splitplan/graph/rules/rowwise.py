@@ -15,11 +15,17 @@ def elementwise(site: Site) -> Rule:
     """Operands line up at their last axes, as in broadcasting."""
     rank = len(site.result.dims)
     axis = max(
-        ((t.size, t.axis + rank - len(t.dims)) for t in site.operands.values() if t.axis is not None),
+        (
+            (t.size, t.axis + rank - len(t.dims))
+            for t in site.operands.values()
+            if t.axis is not None
+        ),
         key=lambda candidate: candidate[0],
     )[1]
     own_axes = {i: axis - rank + len(t.dims) for i, t in site.operands.items()}
-    return Rule(axis, {i: a for i, a in own_axes.items() if a >= 0 and site.operands[i].dims[a] > 1})
+    return Rule(
+        axis, {i: a for i, a in own_axes.items() if a >= 0 and site.operands[i].dims[a] > 1}
+    )
 
 
 def per_channel(site: Site) -> Rule:
@@ -37,7 +43,9 @@ def dropout(site: Site) -> Rule:
 def quantisation(site: Site) -> Rule:
     if site.get("block_size"):
         raise Barrier("it quantises in blocks")
-    return _first_input(site, [site.get("axis", 1)] * (site.operands[1].size > 1), "it has a scale for each row")
+    return _first_input(
+        site, [site.get("axis", 1)] * (site.operands[1].size > 1), "it has a scale for each row"
+    )
 
 
 def layer_norm(site: Site) -> Rule:

@@ -33,7 +33,9 @@ class Window:
         return self.first(output_row) + self.size
 
 
-def _windows(node: Node, kernel: list[int], sides: tuple[int, ...], *, transposed_to: tuple[int, ...] = ()) -> list[Window]:
+def _windows(
+    node: Node, kernel: list[int], sides: tuple[int, ...], *, transposed_to: tuple[int, ...] = ()
+) -> list[Window]:
     """`sides` are those that the window slides over: a transposed convolution's output."""
     rank, get = len(sides), node.attributes.get
     pads, mode = get("pads", [0] * 2 * rank), get("auto_pad", "NOTSET")
@@ -54,7 +56,9 @@ def _windows(node: Node, kernel: list[int], sides: tuple[int, ...], *, transpose
 def pooled_shape(node: Node, shape: tuple[int, ...]) -> tuple[int, ...]:
     """As ONNX Runtime gives it. Before opset 22, ONNX counts a last window that starts outside."""
     sides = []
-    for side, window in zip(shape[2:], _windows(node, node.attributes["kernel_shape"], shape[2:]), strict=True):
+    for side, window in zip(
+        shape[2:], _windows(node, node.attributes["kernel_shape"], shape[2:]), strict=True
+    ):
         steps = (side + window.pad_before + window.pad_after - window.size) / window.stride
         last = math.ceil(steps) if node.attributes.get("ceil_mode") else int(steps)
         sides.append(last + (window.first(last) < side))
@@ -81,7 +85,11 @@ def sliding(site: Site) -> Rule:
     dilated_same = max(site.get("dilations", [1])) > 1 and "SAME" in site.get("auto_pad", "")
     if dilated_same or min(w.pad_before for w in windows) < 0:
         raise Barrier("engines disagree on its automatic padding")
-    if node.op in ("AveragePool", "MaxPool") and tuple(kernel) == sides and not any(w.pad_before or w.pad_after for w in windows):
+    if (
+        node.op in ("AveragePool", "MaxPool")
+        and tuple(kernel) == sides
+        and not any(w.pad_before or w.pad_after for w in windows)
+    ):
         return _whole_map_pool(site, kernel)
 
     def emit(shard: "ShardBuilder", inputs: list[str], rows: Rows) -> Rows:
@@ -97,7 +105,9 @@ def sliding(site: Site) -> Rule:
         return rows
 
     rows = np.arange(output_sides[place])
-    return Rule(site.axis, {0: site.axis}, reach(window.first(rows), window.stop(rows), height), emit)
+    return Rule(
+        site.axis, {0: site.axis}, reach(window.first(rows), window.stop(rows), height), emit
+    )
 
 
 def _whole_map_pool(site: Site, kernel: list[int]) -> Rule:
@@ -110,12 +120,16 @@ def _whole_map_pool(site: Site, kernel: list[int]) -> Rule:
 
 def transposed(site: Site) -> Rule:
     place, sides, output_sides = _spatial_axis(site), site.source.dims[2:], site.result.dims[2:]
-    windows = _windows(site.node, list(site.operands[1].dims[2:]), output_sides, transposed_to=sides)
+    windows = _windows(
+        site.node, list(site.operands[1].dims[2:]), output_sides, transposed_to=sides
+    )
     window = windows[place]
     if window.size < window.stride or min(min(w.pad_before, w.pad_after) for w in windows) < 0:
         raise Barrier("some of its output rows have no input")
     shifted = np.arange(output_sides[place]) + window.pad_before
-    table = reach((shifted - window.size) // window.stride + 1, shifted // window.stride + 1, sides[place])
+    table = reach(
+        (shifted - window.size) // window.stride + 1, shifted // window.stride + 1, sides[place]
+    )
 
     def emit(shard: "ShardBuilder", inputs: list[str], rows: Rows) -> Rows:
         befores, afters = [], []

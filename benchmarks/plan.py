@@ -1,0 +1,40 @@
+"""Planning time as a whole process, and predicted speed-ups: plan.py [FOLDER_OF_ONNX_FILES]"""
+
+import json
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from timing import medians, python, show_ratio, splitplan
+
+BASE = "import onnx, onnxruntime"
+LINKS = "--bandwidth 940Mbit --link-latency 0.3ms"
+DEEP = """
+import onnx
+from splitplan.graph import builtin
+builtin.NETWORKS["deep"] = lambda net: builtin._resnet((30, 40, 60, 30), True, net)
+onnx.save(builtin.build("deep"), {!r})
+"""
+
+
+def plan(model, count, *extra):
+    return splitplan(f"plan {LINKS} --devices {','.join(['Pi4B'] * count)}", model, *extra)
+
+
+with tempfile.TemporaryDirectory() as folder:
+    subprocess.run(python(DEEP.format(f"{folder}/deep.onnx")), check=True)
+    commands = {f"ResNet-50 on {count}": plan("resnet50", count) for count in (4, 16, 64)}
+    commands["ten times the nodes on 4"] = plan(f"{folder}/deep.onnx", 4)
+    times = medians(commands | {BASE: python(BASE)}, rounds=2)
+for name, target in zip(commands, ["[target 3x]", "[target 10x]", "", ""], strict=True):
+    show_ratio(times, name, BASE, target)
+
+for path in sorted(Path(sys.argv[1]).glob("*.onnx")) if sys.argv[1:] else []:
+    result = json.loads(
+        subprocess.run(plan(path, 4, "--json"), capture_output=True, check=True).stdout
+    )
+    single_s = result["single_device_s"]
+    others = [baseline["latency_s"] for baseline in result["baselines"][1:]]
+    cells = [f"{single_s / s:.2f}" for s in (*others, result["latency_s"], result["lower_bound_s"])]
+    print(f"| {path.stem} | {single_s * 1e3:.0f} ms | {' | '.join(cells)} |")

@@ -1,0 +1,20 @@
+"""`splitplan export`."""
+
+import click
+
+from splitplan.cli import common
+from splitplan.planning.api import export
+from splitplan.report.terminal import say
+
+
+@click.command("export")
+@click.argument("plan")
+@click.option("-o", "--output", required=True, metavar="DIR", help="Where to write.")
+@common.json_option
+def command(plan: str, output: str, as_json: bool) -> None:
+    """Write a plan's ONNX shards and a manifest of its steps."""
+    files = export(plan, output)
+    if as_json:
+        common.print_json({"files": files})
+    else:
+        say(f"Wrote {len(files) - 1} shards and manifest.json to {output}.")

@@ -1,0 +1,64 @@
+"""`splitplan plan`."""
+
+from typing import Any
+
+import click
+
+from splitplan.cli import common
+from splitplan.files import refuse_overwrite, write_file
+from splitplan.planning.api import STRATEGIES, plan
+from splitplan.report.page import html_page
+from splitplan.report.trace import timeline_trace
+
+
+@click.command("plan")
+@click.argument("model")
+@click.option("--devices", metavar="A,B", help="A latency model for each device; the first leads.")
+@click.option(
+    "--bandwidth", help="One value, or one for each device.  [default: 160, in 2^20 bit/s]"
+)
+@click.option("--link-latency", metavar="TIME", help="One way.  [default: 1ms]")
+@click.option("--medium", metavar="switched|shared", help="Wi-Fi is shared.  [default: switched]")
+@click.option("--memory", metavar="SIZE", help="One limit, or one for each device, as in 512MiB.")
+@click.option("--cluster", metavar="FILE.toml", help="Take all of the above from a file.")
+@common.input_shape_option
+@click.option(
+    "--strategy", default="best", show_default=True, help=f"One of {', '.join(STRATEGIES)}."
+)
+@click.option("--effort", default=1.0, show_default=True, help="Scale the search's budget.")
+@click.option("--what-if", is_flag=True, help="Also vary the number of devices and the bandwidth.")
+@common.models_option
+@common.max_latency_option
+@click.option("-o", "--output", metavar="plan.json", help="Save the plan.")
+@common.picture_options
+@common.json_option
+def command(
+    what_if: bool,
+    max_latency_s: float | None,
+    output: str | None,
+    report: str | None,
+    trace: str | None,
+    as_json: bool,
+    **arguments: Any,
+) -> None:
+    """Find the best split of a whole network."""
+    refuse_overwrite([output, report, trace], [arguments["model"], arguments["cluster"]])
+    with common.progress_bar("Planning") as progress:
+        result = plan(**arguments, progress=progress)
+        options = result.what_if(effort=arguments["effort"], progress=progress) if what_if else None
+    if output:
+        result.save(output)
+    timelines = {"Predicted": result.timeline}
+    if report:
+        write_file(report, html_page(result, timelines))
+    if trace:
+        write_file(trace, timeline_trace([device.name for device in result.devices], timelines))
+    if as_json:
+        common.print_json(result.to_dict() | ({"what_if": options} if options else {}))
+    else:
+        from splitplan.report.plan import show_plan, show_what_if
+
+        show_plan(result)
+        if options:
+            show_what_if(options, len(result.devices))
+    common.gate_latency(result.latency_s, max_latency_s)

@@ -1,0 +1,24 @@
+"""`splitplan verify`."""
+
+import click
+
+from splitplan.cli import common
+from splitplan.planning.api import verify
+from splitplan.report.plan import show_verification
+
+
+@click.command("verify")
+@click.argument("plan")
+@click.option(
+    "--input", "frame", metavar="FILE", help="A .npy, .npz or raw frame.  [default: seeded]"
+)
+@click.option(
+    "--tolerance", default=1e-4, show_default=True, help="Of the largest reference value."
+)
+@common.json_option
+def command(plan: str, frame: str | None, tolerance: float, as_json: bool) -> None:
+    """Prove that a plan's pieces equal the whole model."""
+    result = verify(plan, frame, tolerance=tolerance)
+    (common.print_json if as_json else show_verification)(result)
+    if not result.passed:
+        raise SystemExit(1)

@@ -1,0 +1,95 @@
+"""A cluster as a TOML file."""
+
+import tomllib
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from splitplan.errors import InputError, choose, suggestion
+from splitplan.files import PathLike, read_text
+from splitplan.hardware.catalog import Catalog
+from splitplan.hardware.cluster import (
+    DEFAULT_BANDWIDTH,
+    DEFAULT_LINK_LATENCY,
+    MEDIA,
+    Cluster,
+    Device,
+    check_cluster,
+    numbered,
+)
+from splitplan.units import parse_bandwidth_bps, parse_duration_s, parse_size_bytes
+
+FORMAT_VERSION = 1
+_MAX_FILE_BYTES = 2**20
+_INHERITED = ("bandwidth", "memory", "threads", "python")
+_DEVICE_KEYS = ("name", "model", "host", *_INHERITED)
+_CLUSTER_KEYS = ("format", "link_latency", "medium", "devices", *_INHERITED)
+
+
+def _checked(table: Any, keys: tuple[str, ...], where: str) -> dict[str, Any]:
+    if not isinstance(table, dict):
+        raise InputError(f"{where}: write each device as a [[devices]] table.")
+    entries = {key.lower().replace("-", "_"): value for key, value in table.items()}
+    if len(entries) < len(table):
+        raise InputError(f"{where}: a key is given twice, in two spellings.")
+    for key, value in entries.items():
+        if key not in keys and key in _CLUSTER_KEYS:
+            raise InputError(f"{where}: {key} belongs above the first [[devices]].")
+        if key not in keys:
+            raise InputError(f"{where}: unknown key {key!r}. {suggestion(key, keys)}")
+        if key in ("name", "model", "host", "python") and not (isinstance(value, str) and value):
+            raise InputError(f"{where}: {key} must be text in quotes.")
+        if key == "threads" and type(value) is not int:
+            raise InputError(f"{where}: threads must be a whole number.")
+    return entries
+
+
+def _device(entry: dict[str, Any], catalog: Catalog, where: str) -> Device:
+    if "model" not in entry:
+        raise InputError(f'{where}: name its latency model, as in model = "Pi4B".')
+    try:
+        model = catalog.load(entry["model"].strip())
+    except InputError as error:
+        raise InputError(f"{where}: {error}") from None
+    return Device(
+        entry.get("name", model.name),
+        model,
+        parse_bandwidth_bps(entry.get("bandwidth", DEFAULT_BANDWIDTH), f"{where}, bandwidth"),
+        parse_size_bytes(str(entry["memory"]), f"{where}, memory") if "memory" in entry else None,
+        entry.get("threads"),
+        entry.get("host"),
+        entry.get("python"),
+    )
+
+
+def load_cluster(path: PathLike, catalog: Catalog) -> Cluster:
+    try:
+        top = _checked(tomllib.loads(read_text(path, _MAX_FILE_BYTES)), _CLUSTER_KEYS, str(path))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(
+            f"{path} is not valid TOML: {error}. Text needs straight quotes."
+        ) from None
+    if top.get("format", FORMAT_VERSION) != FORMAT_VERSION:
+        raise InputError(
+            f"{path} has format {top['format']!r}; this release reads {FORMAT_VERSION}."
+        )
+    if not isinstance(tables := top.get("devices"), list):
+        raise InputError(f"{path}: write each device as a [[devices]] table.")
+    defaults = {key: top[key] for key in _INHERITED if key in top}
+    places = [f"{Path(path)}, device {number}" for number in range(1, len(tables) + 1)]
+    entries = [
+        defaults | _checked(t, _DEVICE_KEYS, where) for t, where in zip(tables, places, strict=True)
+    ]
+    devices = [_device(entry, catalog, where) for entry, where in zip(entries, places, strict=True)]
+    labels = numbered([device.name for device in devices])
+    latency = str(top.get("link_latency", DEFAULT_LINK_LATENCY))
+    cluster = Cluster(
+        tuple(
+            device if "name" in entry else replace(device, name=label)
+            for device, entry, label in zip(devices, entries, labels, strict=True)
+        ),
+        parse_duration_s(latency, f"{path}, link_latency", allow_zero=True),
+        choose(top.get("medium", MEDIA[0]), MEDIA, f"{path}, medium"),
+    )
+    check_cluster(cluster, str(path))
+    return cluster

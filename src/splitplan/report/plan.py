@@ -1,0 +1,132 @@
+"""Terminal views of a plan, its what-ifs and its verification."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from splitplan.planning.steps import Span
+from splitplan.planning.summary import WORTHWHILE_SPEEDUP, Summary
+from splitplan.planning.what_if import Point, WhatIf
+from splitplan.report.terminal import say, say_basis, show_table
+from splitplan.units import format_bandwidth, format_duration, format_shape, format_size
+
+if TYPE_CHECKING:
+    from splitplan.planning.verify import Verification
+
+_TIMELINE_CELLS = 38
+_NAME_WIDTH = 26
+_LISTED_BARRIERS = 5
+
+
+def _tail(name: str) -> str:
+    return name if len(name) <= _NAME_WIDTH else ".." + name[2 - _NAME_WIDTH :]
+
+
+def strip(spans: Sequence[Span], device: int, total_s: float) -> str:
+    """One character for each slice of time: stages alternate between # and =."""
+    cells = ["."] * _TIMELINE_CELLS
+    for span in sorted(spans, key=lambda span: span.kind == "compute"):
+        if span.kind != "wait" and device in (span.device, span.peer) and total_s:
+            first, last = (round(t / total_s * _TIMELINE_CELLS) for t in (span.start_s, span.end_s))
+            cells[first:last] = ("~" if span.stage is None else "#="[span.stage % 2]) * (
+                last - first
+            )
+    return "".join(cells[:_TIMELINE_CELLS])
+
+
+def _show_stages(plan: Summary) -> None:
+    say(f"Bands, top first: {', '.join(plan.devices[device].name for device in plan.order)}")
+    show_table(
+        [">Stage", "Up to node", ">Nodes", "Rows of each band", ">Ends at"],
+        (
+            [
+                str(index),
+                _tail(stage.last_node),
+                str(stage.nodes),
+                " ".join(f"{stage.rows[device] or '-':>3}" for device in plan.order),
+                format_duration(stage.end_s),
+            ]
+            for index, stage in enumerate(plan.stages)
+        ),
+    )
+
+
+def show_plan(plan: Summary) -> None:
+    shapes = ", ".join(map(format_shape, plan.input_shapes.values()))
+    links = dict.fromkeys(format_bandwidth(device.bandwidth_bps) for device in plan.devices)
+    say(f"{plan.model} on {shapes}, over {', '.join(links)}", "bold")
+    _show_stages(plan)
+    say()
+    show_table(
+        ["Device", ">Timeline: #= compute, ~ link, . idle", ">Compute", ">Memory"],
+        (
+            [
+                d.name,
+                strip(plan.timeline, i, plan.latency_s),
+                format_duration(d.compute_s),
+                format_size(d.peak_memory_bytes),
+            ]
+            for i, d in enumerate(plan.devices)
+        ),
+    )
+    say()
+    show_table(["Predicted", ">Latency", ">Speed-up"], comparison_rows(plan))
+    say()
+    for barrier in plan.barriers[:_LISTED_BARRIERS]:
+        say(f"Barrier: {barrier.node} ({barrier.type}): {barrier.reason}.")
+    if len(plan.barriers) > _LISTED_BARRIERS:
+        say(f"--json and --report list all {len(plan.barriers)} barriers.")
+    say(plan.headline(), "bold")
+    say(plan.reason)
+    say_basis(plan.published_models)
+
+
+def comparison_rows(plan: Summary) -> list[tuple[str, str, str]]:
+    return [
+        (
+            label,
+            format_duration(seconds),
+            f"{plan.single_device_s / seconds:.2f}×" if seconds else "",
+        )
+        for label, seconds in plan.ranking()
+    ]
+
+
+def _point_cells(point: Point) -> list[str]:
+    if point.latency_s is None:
+        return ["does not fit", ""]
+    return [format_duration(point.latency_s), f"{point.speedup:.2f}×"]
+
+
+def show_what_if(result: WhatIf, devices: int) -> None:
+    notes = {devices: "this cluster", devices + 1: "one more like the last"}
+    say()
+    show_table(
+        [">Devices", ">Predicted", ">Speed-up", ""],
+        ([str(p.devices), *_point_cells(p), notes.get(p.devices, "")] for p in result.by_devices),
+    )
+    margin = f"{WORTHWHILE_SPEEDUP - 1:.0%}"
+    if result.enough_devices:
+        say(f"The fewest devices within {margin} of the best of these: {result.enough_devices}.")
+    say()
+    show_table(
+        [">Bandwidth", ">Predicted", ">Speed-up"],
+        ([format_bandwidth(p.bandwidth_bps or 0), *_point_cells(p)] for p in result.by_bandwidth),
+    )
+    if least := result.break_even_bandwidth_bps:
+        say(f"Break-even: splitting gains {margin} or more from about {format_bandwidth(least)}.")
+    else:
+        say(f"Splitting gains less than {margin} at every bandwidth tried.")
+
+
+def show_verification(result: "Verification") -> None:
+    if (difference := result.first_difference) is None:
+        say(
+            f"PASS: {result.tensors_checked} tensors equal those of the unsplit model.",
+            "bold green",
+        )
+        say(
+            f"The outputs' largest error is {result.max_relative_error:.2g} of their largest value."
+        )
+    else:
+        first, last = difference.rows
+        say(f"FAIL at {difference.tensor}, rows {first} to {last}: {difference.cause}.", "bold red")
