@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from splitplan.compare.api import load_bin as load_bin
     from splitplan.compare.api import save_bin as save_bin
     from splitplan.compare.dumps import compare_dumps as compare_dumps
+    from splitplan.errors import DeviceError as DeviceError
     from splitplan.errors import InputError as InputError
     from splitplan.errors import NoFitError as NoFitError
     from splitplan.errors import SplitplanError as SplitplanError
@@ -27,6 +28,8 @@ if TYPE_CHECKING:
     from splitplan.planning.api import load_plan as load_plan
     from splitplan.planning.api import plan as plan
     from splitplan.planning.api import verify as verify
+    from splitplan.runtime.batch import run as run
+    from splitplan.runtime.runner import Runner as Runner
 
 _HOMES = {
     "InputError": "errors",
@@ -46,6 +49,9 @@ _HOMES = {
     "Plan": "planning.api",
     "count_model": "graph.load",
     "NoFitError": "errors",
+    "run": "runtime.batch",
+    "Runner": "runtime.runner",
+    "DeviceError": "errors",
 }
 __all__ = list(_HOMES)
 

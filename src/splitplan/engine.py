@@ -1,7 +1,9 @@
 """The one place that imports ONNX Runtime."""
 
+import ctypes
 import os
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -13,8 +15,10 @@ from splitplan.errors import InputError
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read once, at import
 
 import onnxruntime
+import onnxruntime.datasets
 
 Feeds = dict[str, NDArray[Any]]
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 VERSION: str = onnxruntime.__version__
 
 
@@ -27,11 +31,38 @@ def _explained() -> Iterator[None]:
         raise InputError(f"ONNX Runtime refused the model: {cause[:400]}") from None
 
 
+def _glibc(function: str, *arguments: int) -> None:
+    if sys.platform == "linux" and (call := getattr(ctypes.CDLL(None), function, None)):
+        call(*arguments)
+
+
+def keep_heap() -> None:
+    """Have malloc reuse freed tensors' pages, where it would map and fault them in each frame."""
+    _glibc("mallopt", _M_MMAP_MAX, 0)
+    _glibc("mallopt", _M_TRIM_THRESHOLD, -1)
+
+
+def release_heap() -> None:
+    _glibc("malloc_trim", 0)
+
+
+def warm_up() -> None:
+    """Load the engine's operator tables, which belong to the idle runtime and not to a plan."""
+    Session(onnxruntime.datasets.get_example("sigmoid.onnx"), threads=1)
+
+
 class Session:
-    def __init__(self, model: bytes | str, *, threads: int = 0, optimise: bool = True) -> None:
+    def __init__(
+        self, model: bytes | str, *, threads: int = 0, optimise: bool = True, shard: bool = False
+    ) -> None:
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 4
         options.intra_op_num_threads = threads
+        if shard:
+            # Shards take turns. With an arena each they would all hold on to their own peak, and
+            # the threads of one would go on spinning while the next computes.
+            options.enable_cpu_mem_arena = options.enable_mem_pattern = False
+            options.add_session_config_entry("session.force_spinning_stop", "1")
         if not optimise:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         with _explained():

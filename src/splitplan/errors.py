@@ -20,6 +20,19 @@ class NoFitError(SplitplanError):
     exit_code = 1
 
 
+class DeviceError(SplitplanError):
+    """A device could not be started, died or hung. `device` is its name."""
+
+    exit_code = 3
+
+    def __init__(self, device: str, cause: str) -> None:
+        super().__init__(device, cause)
+        self.device, self.cause = device, cause
+
+    def __str__(self) -> str:
+        return f"Device {self.device} failed: {self.cause}."
+
+
 def suggestion(word: str, choices: Iterable[str]) -> str:
     """A sentence that lists `choices`, led by the nearest one if `word` looks like a slip."""
     by_folded = {choice.casefold(): choice for choice in choices}

@@ -21,6 +21,9 @@ input_shape_option = click.option(
     metavar="[NAME=]1x3xHxW",
     help="Fix an input's shape. Repeat it for several inputs.",
 )
+ssh_option = click.option(
+    "--ssh", default="ssh", envvar="SPLITPLAN_SSH", metavar="COMMAND", help="As in 'ssh -i key'."
+)
 max_latency_option = click.option(
     "--max-latency",
     "max_latency_s",

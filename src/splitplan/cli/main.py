@@ -10,7 +10,7 @@ import click
 from splitplan.errors import SplitplanError
 from splitplan.version import __version__
 
-_COMMANDS = ("partition", "flops", "devices", "compare", "plan", "verify", "export")
+_COMMANDS = ("partition", "flops", "devices", "compare", "plan", "verify", "export", "run")
 
 
 class _Commands(click.Group):

@@ -56,6 +56,12 @@ class LatencyModel:
         """Whether the model rests on other people's timings, as the shipped ones do."""
         return self.facts.get("basis") == "published"
 
+    @property
+    def threads(self) -> int | None:
+        """The thread count that the model was fitted with."""
+        count = self.facts.get("threads", "")
+        return int(count) if count.isdecimal() else None
+
     def price_s(self, term: str) -> float:
         """Seconds for one unit of a term."""
         if term in self.prices_s:

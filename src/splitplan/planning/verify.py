@@ -30,11 +30,10 @@ class Difference:
 
 @dataclass(frozen=True)
 class Verification:
-    """The error is that of the outputs; the verdict also covers every tensor between stages."""
+    """The outputs decide. The tensors between stages show where a failure begins."""
 
     passed: bool
     max_relative_error: float
-    tensors_checked: int
     first_difference: Difference | None
 
 
@@ -98,7 +97,7 @@ def verify_steps(
     except MissingRows as error:
         rows = error.band.start, error.band.stop - 1
         cause = "a device reads rows that it neither holds nor was sent"
-        return Verification(False, math.inf, 0, Difference(error.band.tensor, rows, cause))
+        return Verification(False, math.inf, Difference(error.band.tensor, rows, cause))
 
     worst, first = 0.0, None
     for name, reference in expected.items():
@@ -113,4 +112,5 @@ def verify_steps(
                 wrong = np.nonzero(~close)[info.axis]
                 rows = (int(wrong.min()), int(wrong.max())) if wrong.size else rows
             first = Difference(name, rows, f"the error is {relative:.3g} of the largest value")
-    return Verification(first is None, worst, len(expected), first)
+    passed = worst <= tolerance
+    return Verification(passed, worst, None if passed else first)

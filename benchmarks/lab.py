@@ -1,0 +1,44 @@
+"""What the benchmarks of `run` and `calibrate` share."""
+
+import json
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+
+import network as network
+
+from splitplan.engine import Session
+from splitplan.graph.load import load_graph
+from splitplan.graph.shard import whole_model
+from splitplan.planning.frames import make_frame
+
+LOCAL_LINK = {"bandwidth": "20Gbit", "link_latency": "20us"}
+
+
+class Whole:
+    """The unsplit model on ONNX Runtime as it comes."""
+
+    def __init__(self, model, threads):
+        graph, _ = load_graph(model)
+        self.frame = make_frame(graph, None)
+        self.session = Session(
+            whole_model(graph, graph.outputs).SerializeToString(), threads=threads
+        )
+
+    def seconds(self, frames=7):
+        times = []
+        for _ in range(frames + 1):
+            start = time.perf_counter()
+            self.session.run(self.frame)
+            times.append(time.perf_counter() - start)
+        return statistics.median(times[1:])
+
+
+def json_of(command):
+    return json.loads(
+        subprocess.run([*command, "--json"], stdout=subprocess.PIPE, check=True).stdout
+    )

@@ -1,0 +1,54 @@
+"""`splitplan run`."""
+
+from typing import Any
+
+import click
+
+from splitplan.cli import common
+from splitplan.files import refuse_overwrite, write_file
+from splitplan.report.page import html_page
+from splitplan.report.run import headline, show_run
+from splitplan.report.trace import timeline_trace
+from splitplan.runtime.batch import run_files
+from splitplan.runtime.runner import DEFAULT_TIMEOUT, Runner
+
+
+@click.command("run")
+@click.argument("plan")
+@click.option("--input", "source", metavar="PATH", help="A .npy, .npz or raw frame, or a folder.")
+@click.option("-o", "--output", metavar="PATH", help="A file, or a folder for a folder of frames.")
+@click.option("--repeat", default=1, show_default=True, help="Run each frame so many times.")
+@click.option("--threads", type=int, help="Threads for each rank.")
+@click.option(
+    "--timeout", default=DEFAULT_TIMEOUT, show_default=True, help="A silent rank has failed."
+)
+@click.option("--replan", is_flag=True, help="If a device fails, go on with the others.")
+@common.ssh_option
+@common.picture_options
+@common.json_option
+def command(
+    plan: str,
+    source: str | None,
+    output: str | None,
+    repeat: int,
+    report: str | None,
+    trace: str | None,
+    as_json: bool,
+    **options: Any,
+) -> None:
+    """Execute a plan, one rank for each device."""
+    refuse_overwrite([output, report, trace], [plan, source])
+    runner = Runner(plan, **options)
+    with common.progress_bar("Running") as progress:
+        result = run_files(runner, source, output, repeat, progress)
+    timelines = {"Measured": result.timeline, "Predicted": runner.plan.timeline}
+    if report:
+        write_file(report, html_page(runner.plan, timelines, headline(result)))
+    if trace:
+        write_file(
+            trace, timeline_trace([device.name for device in runner.plan.devices], timelines)
+        )
+    if as_json:
+        common.print_json(result)
+    else:
+        show_run(result, runner.plan.published_models)

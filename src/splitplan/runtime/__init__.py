@@ -1,0 +1,1 @@
+"""Launch ranks over MPI, and execute each device's steps."""

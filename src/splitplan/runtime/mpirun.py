@@ -1,0 +1,87 @@
+"""The command line and environment that start a job."""
+
+import json
+import os
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+from splitplan.hardware.cluster import Device
+from splitplan.runtime import confine, ssh_agent
+from splitplan.runtime.board import Board
+
+_EAGER_BYTES = 2**18  # a halo then leaves at once, without a round trip to ask
+
+
+EXIT_MARK = "splitplan-exit"
+# Over TCP the peers of a dead rank abort too, and mpirun may blame one of them. So a shell waits
+# for each rank and says how it ended.
+_WITNESS = f'"$@" || {{ echo "{EXIT_MARK} $OMPI_COMM_WORLD_RANK $?"; sleep 0.2; exit 1; }}'
+
+
+def node_name(device: Device) -> str:
+    return device.host.rpartition("@")[2] if device.host else "localhost"
+
+
+def mpirun_command(
+    devices: Sequence[Device], boards: Sequence[Board], here: Board, ssh: list[str], folder: Path
+) -> tuple[list[str], dict[str, str]]:
+    """`folder` is private to this job, and holds the gateway's socket."""
+    remote = [(d, b) for d, b in zip(devices, boards, strict=True) if d.host]
+    names = ["localhost", *map(node_name, devices)]
+    mca = {"pml": "ob1", "osc": "sm", "btl": "self,sm", "btl_sm_eager_limit": 2**15}
+    prte: dict[str, object] = {"ras": "^slurm,pbs,lsf,gridengine"}
+    environment = os.environ | {"ORT_DISABLE_TELEMETRY": "1"}
+    # A waiting rank spins. Ranks may share cores, so it must at least give way.
+    mca["mpi_yield_when_idle"] = 1
+    if remote:
+        mca["btl"] = "self,sm,tcp"
+        mca |= dict.fromkeys(("btl_tcp_eager_limit", "btl_tcp_max_send_size"), _EAGER_BYTES)
+        agent = folder / "agent"
+        agent.write_text(
+            f'#!/bin/sh\nexec {shlex.quote(here.python)} -P -m {ssh_agent.__name__} "$@"\n'
+        )
+        agent.chmod(0o700)
+        prte |= {"plm_ssh_agent": agent, "plm_ssh_no_tree_spawn": 1}
+        prte |= {"prte_keep_fqdn_hostnames": 1, "routed_radix": len(names)}
+        # A board that loses the launcher ends its rank within about half a minute.
+        prte |= {f"oob_tcp_keepalive_{key}": 5 for key in ("time", "intvl", "probes")}
+        routes = {node_name(d): [*ssh, "--", d.host, f"{b.scripts}/prted"] for d, b in remote}
+        environment[ssh_agent.ROUTES_VARIABLE] = json.dumps(routes)
+    command = [f"{here.scripts}/mpirun", "--allow-run-as-root", "--oversubscribe"]
+    if not remote:
+        command = [here.python, "-P", "-m", confine.__name__, *command]
+    command += ["--bind-to", "none", "--stdin", "none"]
+    for flag, settings in (("--mca", mca), ("--prtemca", prte)):
+        command += [word for key, value in settings.items() for word in (flag, key, str(value))]
+    programs = [[here.python, "gateway", str(folder / "socket")]]
+    programs += [[board.python, "rank", "networked" if remote else "local"] for board in boards]
+    for name, board, (python, module, argument) in zip(
+        names, [here, *boards], programs, strict=True
+    ):
+        command += ["-n", "1", "--host", f"{name}:{len(names)}", "--wdir", "/"]
+        if remote:
+            # Use the addresses that SSH used, and no container bridge or VPN beside them. Open MPI
+            # takes /32 to match every address.
+            own = (
+                {b.connection[0] for _, b in remote}
+                if name == "localhost"
+                else {board.connection[2]}
+            )
+            command += [
+                "env",
+                f"OMPI_MCA_btl_tcp_if_include={','.join(f'{a}/31' for a in sorted(own))}",
+            ]
+        command += [
+            "sh",
+            "-c",
+            _WITNESS,
+            "sh",
+            python,
+            "-P",
+            "-m",
+            f"splitplan.runtime.{module}",
+            argument,
+            ":",
+        ]
+    return command[:-1], environment

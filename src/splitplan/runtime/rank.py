@@ -1,0 +1,126 @@
+"""A device's process. It needs neither torch nor onnx."""
+
+import os
+import re
+import sys
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from splitplan.engine import keep_heap, warm_up
+from splitplan.runtime import transport
+from splitplan.runtime.executor import Executor, Pump
+from splitplan.runtime.messages import (
+    GATEWAY,
+    HEARTBEAT_S,
+    STATUS_MARK,
+    Array,
+    Chunk,
+    Infer,
+    Load,
+    Offer,
+    Reply,
+    Request,
+    Status,
+    Stop,
+)
+from splitplan.runtime.shard_cache import ShardCache
+
+_POLL_S = 0.0005
+_PROCESS = Path("/proc/self")
+
+
+def _report(status: Status) -> None:
+    os.write(
+        sys.stdout.fileno(), b"\n%s %s\n" % (STATUS_MARK.encode(), msgspec.json.encode(status))
+    )
+
+
+def _beat(status: Status) -> None:
+    parent = os.getppid()
+    with suppress(OSError):
+        while os.getppid() == parent:
+            _report(status)
+            time.sleep(HEARTBEAT_S)
+    os._exit(1)  # nobody is left to end this rank
+
+
+def _memory_bytes(field: str) -> int | None:
+    """From Linux's own accounts; other systems give None."""
+    with suppress(OSError):
+        if found := re.search(rf"{field}:\s*(\d+) kB", (_PROCESS / "status").read_text()):
+            return int(found[1]) * 1024
+    return None
+
+
+class _Rank:
+    def __init__(self, status: Status, *, networked: bool) -> None:
+        self._status, self._devices = status, transport.WORLD.Split(0)
+        self._cache = ShardCache()
+        self._folder = self._cache.folder
+        self._executor: Executor | None = None
+        self._pump, self._networked = Pump(self._devices), networked
+        keep_heap()
+        warm_up()
+        self._idle_bytes = _memory_bytes("VmRSS")
+
+    def serve(self) -> None:
+        while True:
+            while not (message := transport.poll()):
+                time.sleep(_POLL_S)
+            request = msgspec.msgpack.decode(message[1], type=Request)
+            del message
+            if isinstance(request, Stop):
+                self._pump.stop()
+                return
+            self._status.busy = True
+            reply = msgspec.msgpack.encode(self._answer(request))
+            self._status.busy = False
+            transport.send(reply, GATEWAY)
+
+    def _answer(self, request: Request) -> Reply:
+        if isinstance(request, Offer):
+            self._folder = Path(request.folder or self._folder)
+            return Reply(missing=[] if request.folder else self._cache.missing(request.shards))
+        if isinstance(request, Chunk):
+            self._cache.append(request.shard, request.content, last=request.last)
+        elif isinstance(request, Load):
+            self._executor = Executor(request, self._folder, self._devices, self._status)
+            with suppress(OSError):
+                (_PROCESS / "clear_refs").write_text("5")  # start the peak afresh, after loading
+        elif isinstance(request, Infer) and self._executor:
+            return self._infer(self._executor, request)
+        return Reply()
+
+    def _infer(self, executor: Executor, request: Infer) -> Reply:
+        if self._networked:
+            self._pump.wanted.set()
+        inputs = {name: request.inputs.pop(name).unpack() for name in list(request.inputs)}
+        outputs, seconds, spans = executor.infer(inputs)
+        self._pump.wanted.clear()
+        return Reply(
+            memory_bytes=_memory_bytes("VmHWM"),
+            idle_bytes=self._idle_bytes,
+            outputs={name: Array.pack(values) for name, values in outputs.items()},
+            spans=spans,
+            seconds=seconds,
+        )
+
+
+def main(*, networked: bool) -> None:
+    status = Status(transport.WORLD.Get_rank())
+    threading.Thread(target=_beat, args=(status,), daemon=True).start()
+    try:
+        _Rank(status, networked=networked).serve()
+    except Exception as error:
+        status.error = str(error) or type(error).__name__
+        _report(status)
+        time.sleep(HEARTBEAT_S)
+        os._exit(1)
+
+
+if __name__ == "__main__":
+    main(networked="networked" in sys.argv)

@@ -1,0 +1,237 @@
+"""Warm ranks that execute a plan, frame after frame."""
+
+import statistics
+import tempfile
+from collections import deque
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+from splitplan.errors import DeviceError, InputError, NoFitError
+from splitplan.files import PathLike
+from splitplan.planning.api import Plan, load_plan, plan_for
+from splitplan.planning.export import write_shards
+from splitplan.planning.frames import Frame, FrameLike, make_frame
+from splitplan.planning.lowering import LEADER
+from splitplan.planning.simulator import Workload
+from splitplan.planning.steps import Compute, Span
+from splitplan.runtime import preflight
+from splitplan.runtime.job import Job
+from splitplan.runtime.messages import Array, Infer, Load, Reply
+from splitplan.runtime.shard_cache import shard_name
+from splitplan.units import parse_duration_s
+
+DEFAULT_TIMEOUT = "10s"
+MAX_THREADS = 256
+_WARM_UP_FRAMES = 2
+_KEPT_TIMES = 100_000
+_KEPT_TIMELINES = 101
+
+
+@dataclass(frozen=True)
+class StageTiming:
+    """The time of the stage's slowest shard."""
+
+    last_node: str
+    measured_s: float
+    predicted_s: float
+
+
+@dataclass(frozen=True)
+class DeviceTiming:
+    """Memory is counted beyond `idle_memory_bytes`, once the shards are loaded."""
+
+    name: str
+    threads: int
+    compute_s: float
+    predicted_compute_s: float
+    wait_s: float
+    peak_memory_bytes: int | None
+    predicted_peak_memory_bytes: int
+    idle_memory_bytes: int | None
+
+
+@dataclass(frozen=True)
+class RunResult:
+    """`latency_s` runs from the leader holding a frame to its holding the outputs."""
+
+    latency_s: float
+    predicted_s: float
+    frames: int
+    stages: list[StageTiming]
+    devices: list[DeviceTiming]
+    timeline: list[Span]
+    shard_bytes_sent: int
+    failures: list[str]
+    warnings: list[str]
+
+
+class Runner:
+    """`with Runner(plan) as runner: outputs = runner.infer(frame)`"""
+
+    def __init__(
+        self,
+        plan: Plan | PathLike,
+        *,
+        threads: int | None = None,
+        timeout: str | float = DEFAULT_TIMEOUT,
+        replan: bool = False,
+        ssh: str = "ssh",
+    ) -> None:
+        preflight.this_machine()
+        if threads is not None and not 1 <= threads <= MAX_THREADS:
+            raise InputError(f"--threads: {threads} is not between 1 and {MAX_THREADS}.")
+        self._timeout_s = parse_duration_s(timeout, "--timeout")
+        if self._timeout_s < 1:
+            raise InputError("--timeout: give at least 1s.")
+        self._threads, self._replan, self._ssh = threads, replan, ssh
+        self.plan = plan if isinstance(plan, Plan) else load_plan(plan)
+        self._job: Job | None = None
+        self._open = False
+        self._frames = self._sent_bytes = 0
+        self._failures: list[str] = []
+        self._warnings: list[str] = []
+        self._times_s: deque[float] = deque(maxlen=_KEPT_TIMES)
+        self._recent: deque[dict[int, Reply]] = deque(maxlen=_KEPT_TIMELINES)
+        self._loads: dict[int, Load] = {}
+
+    def __enter__(self) -> Self:
+        self._open = True
+        self._surviving(None)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._open = False
+        self._stop()
+
+    def infer(self, frame: FrameLike = None) -> Frame:
+        """The outputs by name, for an array, a mapping of arrays, or a file."""
+        if not self._open:
+            raise InputError("Use a Runner inside `with`, which starts and ends its ranks.")
+        replies = self._surviving(make_frame(self.plan._blueprint.graph, frame))
+        self._frames += 1
+        self._times_s.append(replies[LEADER].seconds)
+        self._recent.append(replies)
+        outputs = replies[LEADER].outputs
+        return {name: outputs.pop(name).unpack() for name in list(outputs)}
+
+    def _stop(self) -> None:
+        job, self._job = self._job, None
+        if job:
+            job.close()
+
+    def _surviving(self, frame: Frame | None) -> dict[int, Reply]:
+        while True:
+            try:
+                job = self._job or self._start()
+                return {} if frame is None else self._infer(job, frame)
+            except BaseException as error:
+                self._stop()
+                if not (isinstance(error, DeviceError) and self._replan and self.plan.devices[1:]):
+                    raise
+                self._plan_without(error)
+
+    def _plan_without(self, error: DeviceError) -> None:
+        blueprint = self.plan._blueprint
+        devices = tuple(d for d in blueprint.cluster.devices if d.name != error.device)
+        try:
+            self.plan = plan_for(
+                blueprint.model,
+                Workload(blueprint.graph),
+                replace(blueprint.cluster, devices=devices),
+            )
+        except NoFitError:
+            raise DeviceError(
+                error.device, f"{error.cause}, and the model does not fit the others"
+            ) from None
+        self._failures.append(str(error))
+        self._times_s.clear()
+        self._recent.clear()
+
+    def _start(self) -> Job:
+        """A device that the plan leaves idle gets no rank."""
+        blueprint = self.plan._blueprint
+        with tempfile.TemporaryDirectory(prefix="splitplan-") as scratch:
+            manifest = write_shards(
+                blueprint, Path(scratch), lambda _s, _d, content: shard_name(content)
+            )
+            used = [d for d, entry in enumerate(manifest.devices) if entry.steps]
+            devices = [blueprint.cluster.devices[d] for d in used]
+            self._job = job = Job(devices, self._ssh, self._timeout_s)
+            places = {device: place for place, device in enumerate(used)}
+            shards = {
+                place: [s.shard for s in manifest.devices[d].steps if isinstance(s, Compute)]
+                for d, place in places.items()
+            }
+            self._sent_bytes += job.deliver(Path(scratch), shards)
+            self._loads = {
+                place: Load(
+                    manifest,
+                    d,
+                    places,
+                    self._threads
+                    or devices[place].threads
+                    or min(devices[place].model.threads or MAX_THREADS, job.fair_threads(place)),
+                )
+                for d, place in places.items()
+            }
+            job.ask(self._loads)
+            self._warnings = job.warnings
+        for _ in range(_WARM_UP_FRAMES):
+            self._infer(job, make_frame(blueprint.graph, None), warm=False)
+        return job
+
+    def _infer(self, job: Job, frame: Frame, *, warm: bool = True) -> dict[int, Reply]:
+        inputs = {name: Array.pack(values) for name, values in frame.items()}
+        requests = {place: Infer(inputs if place == LEADER else {}) for place in self._loads}
+        graph, leader = self.plan._blueprint.graph, self.plan.devices[LEADER]
+        ends = [graph.tensors[name] for name in graph.inputs + graph.outputs]
+        transfer_s = 8 * sum(t.bytes(t.rows) for t in ends) / leader.bandwidth_bps
+        expected_s = max(self.plan.latency_s, self._times_s[-1] if self._times_s else 0, transfer_s)
+        return job.ask(requests, expected_s if warm else None)
+
+    def result(self) -> RunResult:
+        """Measured beside predicted, for the frames since the last change of plan."""
+        if not self._recent:
+            raise InputError("No frame has been run yet.")
+        typical = sorted(self._recent, key=lambda replies: replies[LEADER].seconds)[
+            len(self._recent) // 2
+        ]
+        timeline = [span for reply in typical.values() for span in reply.spans]
+
+        def slowest_s(spans: list[Span], stage: int) -> float:
+            return max(span.end_s - span.start_s for span in spans if span.stage == stage)
+
+        stages = [
+            StageTiming(
+                stage.last_node, slowest_s(timeline, index), slowest_s(self.plan.timeline, index)
+            )
+            for index, stage in enumerate(self.plan.stages)
+        ]
+        devices = [self._device_timing(place, typical[place].spans) for place in self._loads]
+        latency_s = statistics.median(self._times_s)
+        return RunResult(
+            latency_s,
+            self.plan.latency_s,
+            self._frames,
+            stages,
+            devices,
+            timeline,
+            self._sent_bytes,
+            list(self._failures),
+            self._warnings,
+        )
+
+    def _device_timing(self, place: int, spans: list[Span]) -> DeviceTiming:
+        load, last = self._loads[place], self._recent[-1][place]
+        predicted = self.plan.devices[load.device]
+        return DeviceTiming(
+            name=predicted.name,
+            threads=load.threads,
+            compute_s=sum(s.end_s - s.start_s for s in spans if s.kind == "compute"),
+            predicted_compute_s=predicted.compute_s,
+            wait_s=sum(s.end_s - s.start_s for s in spans if s.kind == "wait"),
+            peak_memory_bytes=last.memory_bytes and last.memory_bytes - (last.idle_bytes or 0),
+            predicted_peak_memory_bytes=predicted.peak_memory_bytes,
+            idle_memory_bytes=last.idle_bytes,
+        )

@@ -1,0 +1,130 @@
+"""Boards in network namespaces, each with its own sshd and cache, behind a shaped switch.
+
+The namespaces have no route to anywhere else. The launching machine is the one with the bridge.
+"""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+SSHD = "/usr/sbin/sshd"
+
+
+def why_unavailable():
+    if not (hasattr(os, "geteuid") and os.geteuid() == 0):
+        return "network namespaces need root"
+    if missing := [tool for tool in ("ip", "tc", "ssh", "unshare", SSHD) if not shutil.which(tool)]:
+        return f"{missing[0]} is not installed"
+    if subprocess.run(["unshare", "--net", "--mount", "true"], capture_output=True).returncode:
+        return "this process may not make namespaces"
+    return None
+
+
+def sh(line, *extra):
+    return subprocess.run(
+        [*line.split(), *map(str, extra)], check=True, capture_output=True, text=True
+    ).stdout
+
+
+class Network:
+    def __init__(self, folder, count):
+        self.folder = Path(folder)
+        self.hub, *self.boards = (f"sp{os.getpid()}-{index}" for index in range(count + 1))
+        self.hosts = [f"198.51.100.{10 + index}" for index in range(count)]
+        self.servers = []
+
+    def start(self):
+        sh("ssh-keygen -q -t ed25519 -N", "", "-f", self.folder / "key")
+        (self.folder / "known").write_text("* " + (self.folder / "key.pub").read_text())
+        (self.folder / "ssh_config").write_text(
+            f"IdentityFile {self.folder}/key\nUserKnownHostsFile {self.folder}/known\n"
+        )
+        Path("/run/sshd").mkdir(exist_ok=True)
+        for name in (self.hub, *self.boards):
+            sh(f"ip netns add {name}")
+            sh(f"ip -n {name} link set lo up")
+        sh(f"ip -n {self.hub} link add switch up type bridge")
+        sh(f"ip -n {self.hub} addr add 198.51.100.1/24 dev switch")
+        for index, (name, host) in enumerate(zip(self.boards, self.hosts, strict=True)):
+            sh(f"ip -n {self.hub} link add port{index} type veth peer name eth0 netns {name}")
+            sh(f"ip -n {self.hub} link set port{index} master switch up")
+            sh(f"ip -n {name} addr add {host}/24 dev eth0")
+            sh(f"ip -n {name} link set eth0 up")
+            self._serve(index)
+
+    def _serve(self, index):
+        config, log = self.folder / f"sshd{index}", self.folder / f"log{index}"
+        config.write_text(
+            f"ListenAddress {self.hosts[index]}\nHostKey {self.folder}/key\nPidFile none\n"
+            f"AuthorizedKeysFile {self.folder}/key.pub\nStrictModes no\nUsePAM no\n"
+            f"PasswordAuthentication no\nSetEnv SPLITPLAN_CACHE={self.folder}/cache{index} "
+            f"HOME={self.folder}\n"
+        )
+        # Open MPI tells hosts apart by their names.
+        script = f'hostname board{index} && exec {SSHD} -D -f "$0" -E "$1"'
+        command = ["ip", "netns", "exec", self.boards[index], "unshare", "--uts", "sh", "-c"]
+        self.servers.append(subprocess.Popen([*command, script, config, log]))
+        wait_until(lambda: log.exists() and "listening" in log.read_text())
+
+    def shape(self, rate):
+        for index, name in enumerate(self.boards):
+            for space, link in ((name, "eth0"), (self.hub, f"port{index}")):
+                sh(
+                    f"tc -n {space} qdisc replace dev {link} root tbf rate {rate} burst 8kb "
+                    f"latency 200ms"
+                )
+
+    def cluster(self, model, python=sys.executable, top=""):
+        devices = (
+            f'[[devices]]\nname = "board{i}"\nmodel = "{model}"\nhost = "{host}"\n'
+            for i, host in enumerate(self.hosts)
+        )
+        return f'python = "{python}"\nthreads = 1\n{top}\n' + "".join(devices)
+
+    def splitplan(self, line, *extra):
+        """A command line for the launching machine."""
+        inside = ["ip", "netns", "exec", self.hub, sys.executable, "-m", "splitplan"]
+        return [
+            *inside,
+            *line.split(),
+            *map(str, extra),
+            "--ssh",
+            f"ssh -F {self.folder}/ssh_config",
+        ]
+
+    def processes(self, name):
+        """Those in one of our namespaces, other than its sshd."""
+        pids = set(map(int, sh(f"ip netns pids {name}").split()))
+        return pids - {server.pid for server in self.servers}
+
+    def stop(self):
+        for name in (self.hub, *self.boards):
+            with suppress(subprocess.CalledProcessError):
+                for pid in sh(f"ip netns pids {name}").split():
+                    with suppress(ProcessLookupError):
+                        os.kill(int(pid), signal.SIGKILL)
+                sh(f"ip netns delete {name}")
+        for server in self.servers:
+            server.wait()
+
+
+def wait_until(condition, patience_s=60):
+    deadline = time.monotonic() + patience_s
+    while not condition():
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.02)
+
+
+@contextmanager
+def boards(folder, count):
+    network = Network(folder, count)
+    try:
+        network.start()
+        yield network
+    finally:
+        network.stop()

@@ -1,0 +1,72 @@
+import json
+import re
+import sys
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+from graphs import random_net, run_whole, small_cnn
+
+import splitplan
+
+needs_mpi = pytest.mark.skipif(sys.platform == "win32", reason="Open MPI has no Windows build")
+
+
+def even(net, count, *outputs):
+    return splitplan.plan(net.save("net.onnx", *outputs), ["Pi4B"] * count, strategy="even")
+
+
+@needs_mpi
+def test_the_command_with_two_outputs_and_more_ranks_than_cores(cli):
+    net = random_net(5)
+    even(net, 5, "t0", net.last).save("plan.json")
+    splitplan.save_bin("x.bin", net.feeds["x"])
+    np.savez(
+        "ref.npz",
+        **dict(zip(("t0", net.last), run_whole(net.model("t0", net.last), net.feeds), strict=True)),
+    )
+    assert ".npz" in cli.error("run plan.json --output y.npy")
+    text = cli(
+        "run plan.json --input x.bin --output y.npz --repeat 3 --report r.html --trace t.json"
+    ).stdout
+    assert "median of 3 frames" in text and "Measured timeline" in Path("r.html").read_text()
+    events = json.loads(Path("t.json").read_text())["traceEvents"]
+    assert {e["args"]["name"] for e in events if e["name"] == "process_name"} == {
+        "Measured",
+        "Predicted",
+    }
+    assert len(cli.json("compare y.npz ref.npz --max-error 1e-5")["tensors"]) == 2
+
+
+@needs_mpi
+def test_warm_ranks_listen_on_loopback_alone_and_a_death_is_named():
+    net = small_cnn()
+    with splitplan.Runner(even(net, 2)) as runner:
+        for scale in (1, 2):
+            frame = {"x": net.feeds["x"] * scale}
+            assert runner.infer(frame)[net.last] == pytest.approx(
+                run_whole(net.model(), frame)[0], abs=1e-5
+            )
+        with pytest.raises(splitplan.InputError, match="1x3x32x32"):
+            runner.infer(np.zeros((1, 32, 32, 3), "f4"))
+        assert runner.result().frames == 2
+        job = psutil.Process(runner._job._process.pid)
+        family = [job, *job.children(recursive=True)]
+        if not runner.result().warnings:
+            routes = {Path(f"/proc/{p.pid}/net/fib_trie").read_text() for p in family}
+            assert {a[:4] for text in routes for a in re.findall(r"\|-- (\S+)", text)} == {"127."}
+        next(
+            p for p in family if not p.children() and p.environ()["OMPI_COMM_WORLD_RANK"] == "2"
+        ).kill()
+        with pytest.raises(splitplan.DeviceError, match="Pi4B#2"):
+            runner.infer()
+    assert not [p for p in psutil.wait_procs(family, 20)[1] if p.status() != psutil.STATUS_ZOMBIE]
+
+
+def test_without_mpi_run_says_why(cli, monkeypatch):
+    even(small_cnn(), 2).save("plan.json")
+    cli("run --help")
+    monkeypatch.setattr(sys, "platform", "win32")
+    with pytest.raises(splitplan.InputError, match="no Windows build"):
+        splitplan.run("plan.json")
