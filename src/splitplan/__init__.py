@@ -28,30 +28,36 @@ if TYPE_CHECKING:
     from splitplan.planning.api import load_plan as load_plan
     from splitplan.planning.api import plan as plan
     from splitplan.planning.api import verify as verify
+    from splitplan.profiling.api import profile as profile
+    from splitplan.profiling.api import subscribe as subscribe
     from splitplan.runtime.batch import run as run
+    from splitplan.runtime.calibration import calibrate as calibrate
     from splitplan.runtime.runner import Runner as Runner
 
 _HOMES = {
-    "InputError": "errors",
-    "SplitplanError": "errors",
-    "count_block": "block.profile",
-    "latency_models": "hardware.catalog",
-    "partition": "block.partition",
-    "compare_arrays": "compare.api",
-    "compare_files": "compare.api",
-    "load_bin": "compare.api",
-    "save_bin": "compare.api",
-    "compare_dumps": "compare.dumps",
-    "plan": "planning.api",
-    "load_plan": "planning.api",
-    "verify": "planning.api",
-    "export": "planning.api",
-    "Plan": "planning.api",
-    "count_model": "graph.load",
-    "NoFitError": "errors",
-    "run": "runtime.batch",
-    "Runner": "runtime.runner",
     "DeviceError": "errors",
+    "InputError": "errors",
+    "NoFitError": "errors",
+    "Plan": "planning.api",
+    "Runner": "runtime.runner",
+    "SplitplanError": "errors",
+    "calibrate": "runtime.calibration",
+    "compare_arrays": "compare.api",
+    "compare_dumps": "compare.dumps",
+    "compare_files": "compare.api",
+    "count_block": "block.profile",
+    "count_model": "graph.load",
+    "export": "planning.api",
+    "latency_models": "hardware.catalog",
+    "load_bin": "compare.api",
+    "load_plan": "planning.api",
+    "partition": "block.partition",
+    "plan": "planning.api",
+    "profile": "profiling.api",
+    "run": "runtime.batch",
+    "save_bin": "compare.api",
+    "subscribe": "profiling.api",
+    "verify": "planning.api",
 }
 __all__ = list(_HOMES)
 

@@ -36,10 +36,17 @@ def _glibc(function: str, *arguments: int) -> None:
         call(*arguments)
 
 
-def keep_heap() -> None:
+@contextmanager
+def kept_heap() -> Iterator[None]:
     """Have malloc reuse freed tensors' pages, where it would map and fault them in each frame."""
     _glibc("mallopt", _M_MMAP_MAX, 0)
     _glibc("mallopt", _M_TRIM_THRESHOLD, -1)
+    try:
+        yield
+    finally:
+        _glibc("mallopt", _M_MMAP_MAX, 2**16)
+        _glibc("mallopt", _M_TRIM_THRESHOLD, 2**17)
+        release_heap()
 
 
 def release_heap() -> None:
@@ -66,16 +73,23 @@ class Session:
         if not optimise:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         with _explained():
-            self._session = onnxruntime.InferenceSession(
+            self.native = onnxruntime.InferenceSession(
                 model,
                 options,
                 providers=["CPUExecutionProvider"],
                 # That pass moves zero padding into a MaxPool, which is wrong below zero.
                 disabled_optimizers=["Pad_Fusion"],
             )
-        self.outputs: list[str] = [output.name for output in self._session.get_outputs()]
+        self.outputs: list[str] = [output.name for output in self.native.get_outputs()]
+
+    def inputs(self) -> list[tuple[str, list[int], str]]:
+        """Each one's name, shape and NumPy type."""
+        kinds = {"tensor(float)": "float32", "tensor(double)": "float64"}
+        return [
+            (i.name, i.shape, kinds.get(i.type, i.type[7:-1])) for i in self.native.get_inputs()
+        ]
 
     def run(self, feeds: Feeds) -> list[NDArray[Any]]:
         with _explained():
-            results: list[NDArray[Any]] = self._session.run(self.outputs, feeds)
+            results: list[NDArray[Any]] = self.native.run(self.outputs, feeds)
         return results

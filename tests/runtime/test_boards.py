@@ -135,3 +135,14 @@ def test_preflight_names_the_host(lab, net):
         Path("plan.json").read_text().replace(lab.hosts[1], "198.51.100.1")
     )
     assert "board1 failed: host 198.51.100.1 cannot be reached" in error()
+
+
+def test_calibrating_a_cluster_measures_its_links(lab):
+    Path("c.toml").write_text(lab.cluster("NotYetMade", lab.python))
+    command = lab.splitplan("calibrate --name lab --cluster c.toml --duration 0.1s")
+    few = "from splitplan.profiling.motifs import MOTIFS as m; m.update(dict.fromkeys(m, 2))"
+    command[5:7] = ["-c", f"{few}; import splitplan.__main__"]
+    subprocess.run(command, check=True)
+    plan = splitplan.plan("resnet18", cluster="lab.toml", strategy="even")
+    assert [device.model for device in plan.devices] == ["lab-board0", "lab-board1", "lab-board2"]
+    assert all(0 < device.bandwidth_bps < 1.1e8 for device in plan.devices)  # the shaper's ceiling

@@ -9,6 +9,7 @@ import msgspec
 from splitplan.block.shape import DEFAULT_CHANNELS, Block, Integers, parse_block, parse_map
 from splitplan.errors import InputError
 from splitplan.files import cache_folder, write_file
+from splitplan.hardware.convolution import convolution_work
 from splitplan.hardware.counts import Counts, LayerCount
 from splitplan.hardware.latency import Work
 
@@ -43,12 +44,15 @@ class BlockProfile:
             self.block.channels, self.block.sides(height), self.block.sides(width), strict=True
         )
         elements = [channels * rows * columns for channels, rows, columns in sides]
-        kind = "conv_flops" if self.block.kernel > 1 else "pointwise_flops"
-        return {
-            kind: sum(layer.flops for layer in layers if layer.macs),
-            "other_flops": sum(layer.flops for layer in layers if not layer.macs),
-            "conv_io_elements": sum(elements[:-1]) + sum(elements[1:]),
-        }
+        work: dict[str, float] = {"edge_elements": elements[0] + elements[-1]}
+        work["other_flops"] = sum(layer.flops for layer in layers if not layer.macs)
+        for index, layer in enumerate(layers[::_LAYERS_PER_UNIT]):
+            kernel = (layer.output_shape[1], self.block.channels[index], *[self.block.kernel] * 2)
+            for part in convolution_work(
+                kernel, layer.flops, sum(elements[index : index + 2]), layer.output_shape[2]
+            ):
+                work |= {term: work.get(term, 0) + amount for term, amount in part.items()}
+        return work
 
 
 def profile_block(block: Block) -> BlockProfile:

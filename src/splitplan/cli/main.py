@@ -3,6 +3,7 @@
 import importlib
 import io
 import sys
+import warnings
 from typing import Any
 
 import click
@@ -10,7 +11,24 @@ import click
 from splitplan.errors import SplitplanError
 from splitplan.version import __version__
 
-_COMMANDS = ("partition", "flops", "devices", "compare", "plan", "verify", "export", "run")
+_COMMANDS = (
+    "partition",
+    "flops",
+    "devices",
+    "compare",
+    "plan",
+    "verify",
+    "export",
+    "run",
+    "profile",
+    "calibrate",
+)
+
+
+def _tell(kind: str, message: object) -> None:
+    from splitplan.report.terminal import printable
+
+    click.echo(f"{kind}: {printable(str(message))}", err=True)
 
 
 class _Commands(click.Group):
@@ -28,11 +46,11 @@ class _Commands(click.Group):
             if isinstance(stream, io.TextIOWrapper):
                 stream.reconfigure(errors="replace")
         try:
-            return super().invoke(ctx)
+            with warnings.catch_warnings():
+                warnings.showwarning = lambda message, *_, **__: _tell("Warning", message)
+                return super().invoke(ctx)
         except SplitplanError as error:
-            from splitplan.report.terminal import printable
-
-            click.echo(f"Error: {printable(str(error))}", err=True)
+            _tell("Error", error)
             ctx.exit(error.exit_code)
         except KeyboardInterrupt:
             ctx.exit(130)  # click's own 1 would read as a failed gate

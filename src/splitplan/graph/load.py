@@ -5,16 +5,27 @@ from splitplan.graph.counting import count_graph
 from splitplan.graph.network import Graph
 from splitplan.graph.rules.table import assign_rules
 from splitplan.graph.shapes import resolve
-from splitplan.graph.source import InputShape, Source, is_module, open_source, parse_input_shapes
+from splitplan.graph.source import (
+    InputShape,
+    Shapes,
+    Source,
+    is_module,
+    open_source,
+    parse_input_shapes,
+)
 from splitplan.hardware.counts import Counts
+
+
+def graph_of(source: Source, shapes: Shapes) -> Graph:
+    graph = resolve(source, shapes)
+    assign_rules(graph)
+    return graph
 
 
 def load_graph(model: PathLike, input_shape: InputShape = None) -> tuple[Graph, Source]:
     shapes = parse_input_shapes(input_shape)
     source = open_source(model, shapes)
-    graph = resolve(source, shapes)
-    assign_rules(graph)
-    return graph, source
+    return graph_of(source, shapes), source
 
 
 def count_model(model: PathLike, *, input_shape: InputShape = None) -> Counts:

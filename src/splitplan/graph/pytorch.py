@@ -6,7 +6,7 @@ import operator
 import runpy
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
@@ -52,6 +52,21 @@ def load_module(
     if not isinstance(module, torch.nn.Module):
         raise InputError(f"{spec} gives a {type(module).__name__}, not a torch.nn.Module.")
     return module.eval(), inputs
+
+
+def runnable(
+    spec: str, shapes: dict[str, tuple[int, ...]], threads: int | None
+) -> tuple[torch.nn.Module, Callable[[], object]]:
+    """The module, and a function that runs it once."""
+    module, inputs = load_module(spec, shapes)
+    if threads:
+        torch.set_num_threads(threads)
+
+    def execute() -> object:
+        with users_code(spec, "run (check --input-shape)"), torch.inference_mode():
+            return module(*inputs)
+
+    return module, execute
 
 
 def export_module(spec: str, shapes: dict[str, tuple[int, ...]]) -> bytes:

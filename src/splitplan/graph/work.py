@@ -11,12 +11,12 @@ from splitplan.graph.network import Graph, Node
 from splitplan.graph.regions import Regions
 from splitplan.graph.rules import reductions, resize, rowwise
 from splitplan.graph.rules.table import RULES
-from splitplan.graph.rules.windows import POOLS
+from splitplan.graph.rules.windows import POOLS, windows_of
+from splitplan.hardware.convolution import Amounts, convolution_work
 from splitplan.hardware.latency import TERMS
 
 _VIEWS = ("Identity", "Dropout", "Reshape", "Flatten", "Squeeze", "Unsqueeze")
 _CURVES = (
-    "Sigmoid",
     "Tanh",
     "Erf",
     "Exp",
@@ -29,21 +29,23 @@ _CURVES = (
     "Pow",
 )
 _EPILOGUES = ("BatchNormalization", "Add", "Sum", "Relu", "Clip", "LeakyRelu", "HardSigmoid")
-_CHANNEL_BLOCK = 8
-"""Engines vectorise over channels, and fall back on slower kernels for groups that do not fit."""
-
-Amounts = dict[str, float]
 
 
-def _convolution_term(node: Node, graph: Graph) -> str:
-    filters, depth, *window = kernel_shape(node, graph)
-    groups = node.attributes.get("group", 1)
-    if node.op == "Conv" and groups == filters > 1 and depth == 1:
-        return "depthwise_flops"
-    ragged = groups > 1 and (depth % _CHANNEL_BLOCK or filters // groups % _CHANNEL_BLOCK)
-    if ragged or node.op != "Conv":
-        return "grouped_flops"
-    return "conv_flops" if math.prod(window) > 1 else "pointwise_flops"
+def _padding_share(node: Node, graph: Graph) -> float:
+    """The part of a convolution's taps that fall on padding. Engines skip them."""
+    if node.op != "Conv":
+        return 0.0
+    sides, results = (graph.tensors[name].dims[2:] for name in (node.inputs[0], node.outputs[0]))
+    kernel, inside = list(kernel_shape(node, graph)[2:]), 1.0
+    for window, taps, side, result in zip(
+        windows_of(node, kernel, sides), kernel, sides, results, strict=False
+    ):
+        if window.pad_before or window.pad_after:
+            places = window.first(np.arange(result))[:, None] + np.linspace(
+                0, window.size - 1, taps
+            )
+            inside *= float(np.mean((places >= 0) & (places < side)))
+    return 1 - inside
 
 
 def _traffic(node: Node, graph: Graph, read: int, written: int) -> Amounts:
@@ -51,15 +53,19 @@ def _traffic(node: Node, graph: Graph, read: int, written: int) -> Amounts:
     if node.op in POOLS:
         return {"pool_reads": written * math.prod(node.attributes["kernel_shape"])}
     if rule in (reductions.global_pool, reductions.reduction):
-        return {"pool_reads": read}
+        return {"pool_reads" if rule is reductions.global_pool else "reduce_reads": read}
     if node.op == "LRN":
         return {"lrn_elements": written}
     if rule is rowwise.elementwise or node.op == "BatchNormalization":
         return {
             "elementwise_elements": read + written,
             "curve_elements": written * (node.op in _CURVES),
+            "sigmoid_elements": written * (node.op == "Sigmoid"),
+            "product_elements": written * (node.op == "Mul" and read == 2 * written),
         }
-    if rule is rowwise.softmax or node.op.endswith("Normalization"):
+    if rule is rowwise.softmax:
+        return {"softmax_elements": written}
+    if node.op.endswith("Normalization"):
         return {"norm_elements": written}
     if rule is resize.resize and node.attributes.get("mode", "nearest") != "nearest":
         return {"resize_elements": written}
@@ -77,11 +83,16 @@ def node_work(node: Node, graph: Graph, *, fused: bool) -> tuple[Amounts, Amount
     written = sum(graph.tensors[name].size for name in node.outputs)
     weights = sum(graph.tensors[name].size for name in node.inputs if name in graph.constants)
     if node.op in CONVOLUTIONS:
-        scaling: Amounts = {
-            _convolution_term(node, graph): flops,
-            "conv_io_elements": read + written,
-        }
-        return {"nodes": 1, "conv_weights": weights}, scaling
+        kernel, groups = kernel_shape(node, graph), node.attributes.get("group", 1)
+        return convolution_work(
+            kernel,
+            flops,
+            read + written,
+            node.rows,
+            groups=groups,
+            transposed=node.op == "ConvTranspose",
+            padding=_padding_share(node, graph),
+        )
     if node.op in PRODUCTS:
         return {"nodes": 1, "matmul_weights": weights}, {"matmul_flops": flops}
     if fused or node.op in _VIEWS:
@@ -116,10 +127,26 @@ class GraphWork:
         bands = (*regions.required.items(), *regions.provided.items())
         return sum(self.graph.tensors[name].elements(rows.height) for name, rows in bands)
 
+    def trimmed_elements(self, regions: Regions) -> int:
+        """What is sliced inside a shard, as a skip connection is that carried a halo.
+
+        The engine changes layout around the slice, and no longer fuses the operator after it.
+        """
+        held, total = dict(regions.required), 0
+        for index, rows in reversed(regions.computed.items()):
+            node = self.graph.nodes[index]
+            wanted = node.rule.reach.required(rows) if node.rule and node.rule.reach else rows
+            for tensor, by_rows in node.reads:
+                if by_rows and held[tensor.name] != wanted:
+                    total += tensor.elements(wanted.height)
+            held |= dict.fromkeys(node.outputs, rows)
+        return total
+
     def of_shard(self, regions: Regions) -> NDArray[np.float64]:
         nodes = list(regions.computed)
         heights = np.array([rows.stop - rows.start for rows in regions.computed.values()], float)
         work: NDArray[np.float64] = self.fixed[nodes].sum(0) + heights @ self.per_row[nodes]
         work[TERMS.index("calls")] = 1
         work[TERMS.index("edge_elements")] = self.edge_elements(regions)
+        work[TERMS.index("trimmed_elements")] = self.trimmed_elements(regions)
         return work

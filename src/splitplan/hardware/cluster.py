@@ -17,6 +17,7 @@ from splitplan.units import (
 )
 
 MAX_DEVICES = 64
+MAX_THREADS = 256
 MEDIA = ("switched", "shared")
 DEFAULT_BANDWIDTH = 160
 DEFAULT_LINK_LATENCY = "1ms"
@@ -82,6 +83,11 @@ def cluster_from_flags(
     )
 
 
+def check_threads(threads: int | None, what: str = "--threads") -> None:
+    if threads is not None and not 1 <= threads <= MAX_THREADS:
+        raise InputError(f"{what}: {threads} is not between 1 and {MAX_THREADS}.")
+
+
 def check_cluster(cluster: Cluster, origin: str) -> None:
     """What a file may get wrong, whether a cluster file or a plan."""
     names = [device.name for device in cluster.devices]
@@ -92,14 +98,14 @@ def check_cluster(cluster: Cluster, origin: str) -> None:
     if cluster.link_latency_s < 0 or cluster.medium not in MEDIA:
         raise InputError(f"{origin}: the link latency is negative or the medium unknown.")
     for device in cluster.devices:
-        amounts = (device.bandwidth_bps, device.memory_bytes, device.threads, device.model.slope)
+        check_threads(device.threads, f"{origin}, threads of {device.name}")
+        amounts = (device.bandwidth_bps, device.memory_bytes, device.model.slope)
         if (
             any(n is not None and n <= 0 for n in amounts)
             or min(device.model.prices_s.values(), default=0) < 0
         ):
             raise InputError(
-                f"{origin}: bandwidth, memory, threads and prices of {device.name} must be "
-                f"positive."
+                f"{origin}: bandwidth, memory and prices of {device.name} must be positive."
             )
         if device.host is not None and not re.fullmatch(
             r"(\w[\w.-]*@)?\w[\w.-]*", device.host, re.ASCII

@@ -1,5 +1,6 @@
 """A cluster as a TOML file."""
 
+import json
 import tomllib
 from dataclasses import replace
 from pathlib import Path
@@ -17,6 +18,7 @@ from splitplan.hardware.cluster import (
     check_cluster,
     numbered,
 )
+from splitplan.hardware.latency import LatencyModel
 from splitplan.units import parse_bandwidth_bps, parse_duration_s, parse_size_bytes
 
 FORMAT_VERSION = 1
@@ -44,13 +46,19 @@ def _checked(table: Any, keys: tuple[str, ...], where: str) -> dict[str, Any]:
     return entries
 
 
-def _device(entry: dict[str, Any], catalog: Catalog, where: str) -> Device:
+def _model(entry: dict[str, Any], catalog: Catalog | None, where: str) -> LatencyModel:
+    if catalog is None:
+        return LatencyModel(entry.get("model", "device"), 1, 0)
     if "model" not in entry:
         raise InputError(f'{where}: name its latency model, as in model = "Pi4B".')
     try:
-        model = catalog.load(entry["model"].strip())
+        return catalog.load(entry["model"].strip())
     except InputError as error:
         raise InputError(f"{where}: {error}") from None
+
+
+def _device(entry: dict[str, Any], catalog: Catalog | None, where: str) -> Device:
+    model = _model(entry, catalog, where)
     return Device(
         entry.get("name", model.name),
         model,
@@ -62,7 +70,8 @@ def _device(entry: dict[str, Any], catalog: Catalog, where: str) -> Device:
     )
 
 
-def load_cluster(path: PathLike, catalog: Catalog) -> Cluster:
+def load_cluster(path: PathLike, catalog: Catalog | None) -> Cluster:
+    """Without a catalog the latency models are placeholders, for a cluster yet to be calibrated."""
     try:
         top = _checked(tomllib.loads(read_text(path, _MAX_FILE_BYTES)), _CLUSTER_KEYS, str(path))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
@@ -93,3 +102,28 @@ def load_cluster(path: PathLike, catalog: Catalog) -> Cluster:
     )
     check_cluster(cluster, str(path))
     return cluster
+
+
+def format_cluster(cluster: Cluster) -> str:
+    def table(**entries: object) -> str:
+        # A JSON string is a TOML string too.
+        return "".join(
+            f"{k} = {json.dumps(v, ensure_ascii=False)}\n" for k, v in entries.items() if v
+        )
+
+    text = table(
+        format=FORMAT_VERSION,
+        medium=cluster.medium,
+        link_latency=f"{cluster.link_latency_s * 1e3:.3g}ms",
+    )
+    for d in cluster.devices:
+        text += "\n[[devices]]\n" + table(
+            name=d.name,
+            model=d.model.name,
+            bandwidth=f"{d.bandwidth_bps / 1e6:.5g}Mbit",
+            memory=d.memory_bytes and f"{d.memory_bytes}B",
+            threads=d.threads,
+            host=d.host,
+            python=d.python,
+        )
+    return text

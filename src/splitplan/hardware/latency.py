@@ -10,8 +10,11 @@ FLOP_TERMS = (
     "conv_flops",
     "pointwise_flops",
     "depthwise_flops",
-    "grouped_flops",
+    "stem_flops",
+    "ragged_flops",
+    "ragged_depthwise_flops",
     "matmul_flops",
+    "padding_flops",
     "other_flops",
 )
 """Kinds of FLOPs. A model without a price for one charges its overall slope."""
@@ -20,10 +23,17 @@ TERMS = (
     *FLOP_TERMS,
     "conv_io_elements",
     "conv_weights",
+    "conv_weight_rows",
+    "pointwise_weight_rows",
+    "depthwise_weight_rows",
     "matmul_weights",
     "pool_reads",
+    "reduce_reads",
     "elementwise_elements",
     "curve_elements",
+    "sigmoid_elements",
+    "product_elements",
+    "softmax_elements",
     "copy_elements",
     "transpose_elements",
     "resize_elements",
@@ -32,6 +42,7 @@ TERMS = (
     "nodes",
     "calls",
     "edge_elements",
+    "trimmed_elements",
 )
 
 SLOPE_UNIT_S = 1e-10

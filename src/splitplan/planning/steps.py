@@ -1,5 +1,7 @@
 """What each device does, in order. A board reads this without onnx."""
 
+import hashlib
+
 import msgspec
 
 MANIFEST_VERSION = 1
@@ -65,6 +67,11 @@ class Manifest(msgspec.Struct):
     outputs: list[str]
     tensors: dict[str, TensorInfo]
     devices: list[DeviceSteps]
+
+
+def shard_name(content: bytes) -> str:
+    """Shards that travel are named by their hash."""
+    return hashlib.sha256(content).hexdigest()
 
 
 def bands_read(step: Step) -> tuple[Band, ...]:

@@ -1,7 +1,10 @@
 """Traces in Chrome's JSON format, which Perfetto opens."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+import io
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, BinaryIO, NamedTuple
 
 import msgspec
 
@@ -18,22 +21,34 @@ class Slice(NamedTuple):
     duration_s: float
 
 
-def trace_json(slices: Iterable[Slice]) -> bytes:
-    events: list[dict[str, Any]] = []
+@contextmanager
+def slice_writer(file: BinaryIO) -> Iterator[Callable[[Slice], None]]:
     ids: dict[tuple[str, ...], int] = {}
-    for process, track, name, start_s, duration_s in slices:
-        for key, label in (((process,), "process_name"), ((process, track), "thread_name")):
+    separators = itertools.chain([b""], itertools.repeat(b",\n"))
+
+    def event(**fields: Any) -> None:
+        file.write(next(separators) + msgspec.json.encode(fields))
+
+    def add(piece: Slice) -> None:
+        process, track = (piece.process,), (piece.process, piece.track)
+        for key, label in ((process, "process_name"), (track, "thread_name")):
             if key not in ids:
                 ids[key] = len(ids) + 1
-                place = {"pid": ids[process,], "tid": ids[key]}
-                events.append({"ph": "M", "name": label, "args": {"name": key[-1]}, **place})
+                event(ph="M", name=label, args={"name": key[-1]}, pid=ids[process], tid=ids[key])
         # Whole nanoseconds, so that rounding cannot make neighbours overlap.
-        start, end = round(start_s * 1e9), round((start_s + duration_s) * 1e9)
-        times = {"ts": start / 1e3, "dur": (end - start) / 1e3}
-        events.append(
-            {"ph": "X", "name": name, "pid": ids[process,], "tid": ids[process, track], **times}
+        start, end = round(piece.start_s * 1e9), round((piece.start_s + piece.duration_s) * 1e9)
+        event(
+            ph="X",
+            name=piece.name,
+            pid=ids[process],
+            tid=ids[track],
+            ts=start / 1e3,
+            dur=(end - start) / 1e3,
         )
-    return msgspec.json.encode({"traceEvents": events, "otherData": {"format": FORMAT_VERSION}})
+
+    file.write(b'{"otherData": {"format": %d}, "traceEvents": [\n' % FORMAT_VERSION)
+    yield add
+    file.write(b"]}\n")
 
 
 def span_label(span: Span, names: Sequence[str]) -> str:
@@ -44,14 +59,10 @@ def span_label(span: Span, names: Sequence[str]) -> str:
 
 
 def timeline_trace(names: Sequence[str], timelines: Mapping[str, Sequence[Span]]) -> bytes:
-    return trace_json(
-        Slice(
-            title,
-            names[s.device] + " uplink" * (s.kind == "send"),
-            span_label(s, names),
-            s.start_s,
-            s.end_s - s.start_s,
-        )
-        for title, spans in timelines.items()
-        for s in sorted(spans, key=lambda span: (span.device, span.start_s))
-    )
+    file = io.BytesIO()
+    with slice_writer(file) as add:
+        for title, spans in timelines.items():
+            for s in sorted(spans, key=lambda span: (span.device, span.start_s)):
+                track = names[s.device] + " uplink" * (s.kind == "send")
+                add(Slice(title, track, span_label(s, names), s.start_s, s.end_s - s.start_s))
+    return file.getvalue()

@@ -33,7 +33,7 @@ class Job:
     def __init__(self, devices: Sequence[Device], ssh: str, timeout_s: float) -> None:
         here, ssh_words = preflight.this_machine(), preflight.ssh_command(ssh)
         self._devices, self._timeout_s = devices, timeout_s
-        self._boards = preflight.inspect(devices, here, ssh_words)
+        self.boards = preflight.inspect(devices, here, ssh_words)
         self._folder = tempfile.TemporaryDirectory(prefix="splitplan-")
         self._requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         self._replies: queue.SimpleQueue[bytes] = queue.SimpleQueue()
@@ -42,7 +42,7 @@ class Job:
         self._listener.listen()
         self._listener.settimeout(0.1)
         command, environment = mpirun_command(
-            devices, self._boards, here, ssh_words, Path(self._folder.name)
+            devices, self.boards, here, ssh_words, Path(self._folder.name)
         )
         self._process = subprocess.Popen(
             command,
@@ -53,7 +53,7 @@ class Job:
             start_new_session=True,  # Ctrl-C reaches the launcher, which ends the job in order
         )
         assert self._process.stdout
-        self._watch = Watch(self._process.stdout, devices, self._boards)
+        self._watch = Watch(self._process.stdout, devices, self.boards)
         self._settled = True
         threading.Thread(target=self._relay, daemon=True).start()
 
@@ -82,6 +82,11 @@ class Job:
     def _post(self, place: int, request: Request) -> None:
         self._requests.put(bytes([place + 1]) + msgspec.msgpack.encode(request))
 
+    def deadlines_s(self, expected_s: float | None) -> tuple[float, float]:
+        """How long a rank may be silent, and how long a request may take."""
+        silence_s = self._timeout_s + SETUP_S * (expected_s is None)
+        return silence_s, silence_s + max(self._timeout_s, 20 * (expected_s or 0))
+
     def ask(
         self, requests: Mapping[int, Request], expected_s: float | None = None
     ) -> dict[int, Reply]:
@@ -89,8 +94,7 @@ class Job:
         self._settled, start = False, time.monotonic()
         for place, request in requests.items():
             self._post(place, request)
-        silence_s = self._timeout_s + SETUP_S * (expected_s is None)
-        limit_s = silence_s + max(self._timeout_s, 20 * (expected_s or 0))
+        silence_s, limit_s = self.deadlines_s(expected_s)
         replies: dict[int, Reply] = {}
         while len(replies) < len(requests):
             try:
@@ -134,7 +138,7 @@ class Job:
     def fair_threads(self, place: int) -> int:
         """A host's cores, divided among its ranks."""
         nodes = [node_name(device) for device in self._devices]
-        return max(1, self._boards[place].cores // nodes.count(nodes[place]))
+        return max(1, self.boards[place].cores // nodes.count(nodes[place]))
 
     def close(self) -> None:
         if self._settled:

@@ -1,4 +1,4 @@
-"""What the launcher asks of a rank, and what it hears back. MPI carries these; nothing is pickled."""
+"""What the launcher asks of a rank, and what it hears back. Nothing is pickled."""
 
 from typing import Any
 
@@ -17,11 +17,11 @@ HEARTBEAT_S = 0.25
 class Array(msgspec.Struct):
     dtype: str
     shape: tuple[int, ...]
-    content: bytes
+    content: memoryview
 
     @classmethod
     def pack(cls, values: NDArray[Any]) -> "Array":
-        return cls(values.dtype.name, values.shape, values.tobytes())
+        return cls(values.dtype.name, values.shape, values.reshape(-1).view(np.uint8).data)
 
     def unpack(self) -> NDArray[Any]:
         return np.frombuffer(self.content, self.dtype).reshape(self.shape).copy()
@@ -48,7 +48,25 @@ class Load(msgspec.Struct, tag=True):
 
 
 class Infer(msgspec.Struct, tag=True):
+    """A rank that is cut off from the launcher ends itself after `patience_s`."""
+
     inputs: dict[str, Array]
+    patience_s: float
+
+
+class Time(msgspec.Struct, tag=True):
+    shards: list[str]
+    threads: int
+    budget_s: float
+
+
+class Echo(msgspec.Struct, tag=True):
+    """Bounce a message to and fro with the device at place `peer`."""
+
+    peer: int
+    size_bytes: int
+    trips: int
+    starts: bool
 
 
 class Stop(msgspec.Struct, tag=True):
@@ -60,11 +78,12 @@ class Reply(msgspec.Struct, omit_defaults=True):
     outputs: dict[str, Array] = {}
     spans: list[Span] = []
     seconds: float = 0.0
+    rounds: list[list[float]] = []
     memory_bytes: int | None = None
     idle_bytes: int | None = None
 
 
-Request = Offer | Chunk | Load | Infer | Stop
+Request = Offer | Chunk | Load | Infer | Time | Echo | Stop
 
 
 class Status(msgspec.Struct):
@@ -74,3 +93,4 @@ class Status(msgspec.Struct):
     busy: bool = False
     awaiting: int | None = None
     error: str | None = None
+    give_up_at: float | None = None

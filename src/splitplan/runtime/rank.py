@@ -1,16 +1,20 @@
 """A device's process. It needs neither torch nor onnx."""
 
+import math
 import os
 import re
+import statistics
 import sys
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 
-from splitplan.engine import keep_heap, warm_up
+from splitplan.engine import kept_heap, warm_up
+from splitplan.profiling.timing import time_shards
 from splitplan.runtime import transport
 from splitplan.runtime.executor import Executor, Pump
 from splitplan.runtime.messages import (
@@ -19,6 +23,7 @@ from splitplan.runtime.messages import (
     STATUS_MARK,
     Array,
     Chunk,
+    Echo,
     Infer,
     Load,
     Offer,
@@ -26,6 +31,7 @@ from splitplan.runtime.messages import (
     Request,
     Status,
     Stop,
+    Time,
 )
 from splitplan.runtime.shard_cache import ShardCache
 
@@ -42,17 +48,17 @@ def _report(status: Status) -> None:
 def _beat(status: Status) -> None:
     parent = os.getppid()
     with suppress(OSError):
-        while os.getppid() == parent:
+        while os.getppid() == parent and time.monotonic() < (status.give_up_at or math.inf):
             _report(status)
             time.sleep(HEARTBEAT_S)
-    os._exit(1)  # nobody is left to end this rank
+    os._exit(1)  # nobody is left to end this rank, or nobody can reach it
 
 
 def _memory_bytes(field: str) -> int | None:
-    """From Linux's own accounts; other systems give None."""
+    """From Linux's own accounts, less the libraries' code, which is paged in as it is first run."""
     with suppress(OSError):
-        if found := re.search(rf"{field}:\s*(\d+) kB", (_PROCESS / "status").read_text()):
-            return int(found[1]) * 1024
+        sizes = dict(re.findall(r"(\w+):\s*(\d+) kB", (_PROCESS / "status").read_text()))
+        return (int(sizes[field]) - int(sizes.get("RssFile", 0))) * 1024
     return None
 
 
@@ -63,7 +69,6 @@ class _Rank:
         self._folder = self._cache.folder
         self._executor: Executor | None = None
         self._pump, self._networked = Pump(self._devices), networked
-        keep_heap()
         warm_up()
         self._idle_bytes = _memory_bytes("VmRSS")
 
@@ -77,9 +82,13 @@ class _Rank:
                 self._pump.stop()
                 return
             self._status.busy = True
+            if isinstance(request, Infer):
+                self._status.give_up_at = time.monotonic() + request.patience_s
             reply = msgspec.msgpack.encode(self._answer(request))
             self._status.busy = False
             transport.send(reply, GATEWAY)
+            self._status.give_up_at = None
+            del request, reply
 
     def _answer(self, request: Request) -> Reply:
         if isinstance(request, Offer):
@@ -93,7 +102,23 @@ class _Rank:
                 (_PROCESS / "clear_refs").write_text("5")  # start the peak afresh, after loading
         elif isinstance(request, Infer) and self._executor:
             return self._infer(self._executor, request)
+        elif isinstance(request, Time):
+            paths = [self._folder / name for name in request.shards]
+            return Reply(rounds=time_shards(paths, request.threads, request.budget_s))
+        elif isinstance(request, Echo):
+            return Reply(seconds=self._echo(request))
         return Reply()
+
+    def _echo(self, request: Echo) -> float:
+        """The median time one way. The first trip, which may open the connection, is left out."""
+        content, times = bytearray(request.size_bytes), []
+        legs: list[Callable[..., object]] = [self._devices.Send, self._devices.Recv]
+        for _ in range(request.trips + 1):
+            start = time.perf_counter()
+            for leg in legs if request.starts else reversed(legs):
+                leg(content, request.peer)
+            times.append(time.perf_counter() - start)
+        return statistics.median(times[1:]) / 2
 
     def _infer(self, executor: Executor, request: Infer) -> Reply:
         if self._networked:
@@ -114,7 +139,8 @@ def main(*, networked: bool) -> None:
     status = Status(transport.WORLD.Get_rank())
     threading.Thread(target=_beat, args=(status,), daemon=True).start()
     try:
-        _Rank(status, networked=networked).serve()
+        with kept_heap():
+            _Rank(status, networked=networked).serve()
     except Exception as error:
         status.error = str(error) or type(error).__name__
         _report(status)

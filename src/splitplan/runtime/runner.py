@@ -9,20 +9,19 @@ from typing import Self
 
 from splitplan.errors import DeviceError, InputError, NoFitError
 from splitplan.files import PathLike
+from splitplan.hardware.cluster import MAX_THREADS, check_threads
 from splitplan.planning.api import Plan, load_plan, plan_for
 from splitplan.planning.export import write_shards
 from splitplan.planning.frames import Frame, FrameLike, make_frame
 from splitplan.planning.lowering import LEADER
 from splitplan.planning.simulator import Workload
-from splitplan.planning.steps import Compute, Span
+from splitplan.planning.steps import Compute, Span, shard_name
 from splitplan.runtime import preflight
 from splitplan.runtime.job import Job
 from splitplan.runtime.messages import Array, Infer, Load, Reply
-from splitplan.runtime.shard_cache import shard_name
 from splitplan.units import parse_duration_s
 
 DEFAULT_TIMEOUT = "10s"
-MAX_THREADS = 256
 _WARM_UP_FRAMES = 2
 _KEPT_TIMES = 100_000
 _KEPT_TIMELINES = 101
@@ -79,8 +78,7 @@ class Runner:
         ssh: str = "ssh",
     ) -> None:
         preflight.this_machine()
-        if threads is not None and not 1 <= threads <= MAX_THREADS:
-            raise InputError(f"--threads: {threads} is not between 1 and {MAX_THREADS}.")
+        check_threads(threads)
         self._timeout_s = parse_duration_s(timeout, "--timeout")
         if self._timeout_s < 1:
             raise InputError("--timeout: give at least 1s.")
@@ -183,12 +181,15 @@ class Runner:
 
     def _infer(self, job: Job, frame: Frame, *, warm: bool = True) -> dict[int, Reply]:
         inputs = {name: Array.pack(values) for name, values in frame.items()}
-        requests = {place: Infer(inputs if place == LEADER else {}) for place in self._loads}
         graph, leader = self.plan._blueprint.graph, self.plan.devices[LEADER]
         ends = [graph.tensors[name] for name in graph.inputs + graph.outputs]
         transfer_s = 8 * sum(t.bytes(t.rows) for t in ends) / leader.bandwidth_bps
         expected_s = max(self.plan.latency_s, self._times_s[-1] if self._times_s else 0, transfer_s)
-        return job.ask(requests, expected_s if warm else None)
+        known_s = expected_s if warm else None
+        patience_s = 2 * job.deadlines_s(known_s)[1]
+        return job.ask(
+            {p: Infer(inputs if p == LEADER else {}, patience_s) for p in self._loads}, known_s
+        )
 
     def result(self) -> RunResult:
         """Measured beside predicted, for the frames since the last change of plan."""

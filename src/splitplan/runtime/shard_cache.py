@@ -11,10 +11,6 @@ from splitplan.files import cache_folder, replacing
 MAX_CACHE_BYTES = 2**32
 
 
-def shard_name(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()
-
-
 class ShardCache:
     def __init__(self) -> None:
         self.folder = cache_folder() / "shards"

@@ -91,8 +91,8 @@ class Watch:
                 )
         exits = [(int(rank), int(status)) for rank, status in _EXIT.findall(text)]
         if signalled := [(rank, status) for rank, status in exits if status > _BY_SIGNAL]:
-            rank, status = signalled[0]
-            return self._error(rank, f"its process died of signal {status - _BY_SIGNAL}")
+            rank, code = signalled[0]
+            return self._error(rank, f"its process died of signal {code - _BY_SIGNAL}")
         if exits and "Socket closed" not in text:
             return self._error(exits[0][0], f"its process ended: {' '.join(text.split())[:400]}")
         return self._error(self._quietest(), f"MPI ended the job: {' '.join(text.split())[-400:]}")

@@ -33,7 +33,7 @@ class Window:
         return self.first(output_row) + self.size
 
 
-def _windows(
+def windows_of(
     node: Node, kernel: list[int], sides: tuple[int, ...], *, transposed_to: tuple[int, ...] = ()
 ) -> list[Window]:
     """`sides` are those that the window slides over: a transposed convolution's output."""
@@ -57,7 +57,7 @@ def pooled_shape(node: Node, shape: tuple[int, ...]) -> tuple[int, ...]:
     """As ONNX Runtime gives it. Before opset 22, ONNX counts a last window that starts outside."""
     sides = []
     for side, window in zip(
-        shape[2:], _windows(node, node.attributes["kernel_shape"], shape[2:]), strict=True
+        shape[2:], windows_of(node, node.attributes["kernel_shape"], shape[2:]), strict=True
     ):
         steps = (side + window.pad_before + window.pad_after - window.size) / window.stride
         last = math.ceil(steps) if node.attributes.get("ceil_mode") else int(steps)
@@ -76,7 +76,7 @@ def sliding(site: Site) -> Rule:
     sides, output_sides = site.source.dims[2:], site.result.dims[2:]
     weights = site.operands.get(3 if node.op == "QLinearConv" else 1, site.source)
     kernel = site.get("kernel_shape") or list(weights.dims[2:])
-    windows = _windows(node, kernel, sides)
+    windows = windows_of(node, kernel, sides)
     window, height = windows[place], sides[place]
     if list(node.proto.output[:1]) != node.outputs:
         raise Barrier("the indices of its maxima are used")
@@ -120,7 +120,7 @@ def _whole_map_pool(site: Site, kernel: list[int]) -> Rule:
 
 def transposed(site: Site) -> Rule:
     place, sides, output_sides = _spatial_axis(site), site.source.dims[2:], site.result.dims[2:]
-    windows = _windows(
+    windows = windows_of(
         site.node, list(site.operands[1].dims[2:]), output_sides, transposed_to=sides
     )
     window = windows[place]

@@ -1,0 +1,46 @@
+"""The work in a convolution, whether it comes from a block or from a graph."""
+
+import math
+
+_CHANNEL_BLOCK = 8
+_CHANNEL_ALIGNMENT = 4
+"""Engines vectorise over channels, and fall back on slower kernels where those do not fit."""
+
+Amounts = dict[str, float]
+
+
+def _flop_term(kernel: tuple[int, ...], groups: int) -> str:
+    filters, depth, *window = kernel
+    if groups == filters > 1 and depth == 1:
+        return "ragged_depthwise_flops" if groups % _CHANNEL_ALIGNMENT else "depthwise_flops"
+    if groups == 1 and depth < _CHANNEL_BLOCK:
+        return "stem_flops"
+    if depth % _CHANNEL_ALIGNMENT or (
+        groups > 1 and (depth % _CHANNEL_BLOCK or filters // groups % _CHANNEL_BLOCK)
+    ):
+        return "ragged_flops"
+    return "conv_flops" if math.prod(window) > 1 else "pointwise_flops"
+
+
+def convolution_work(
+    kernel: tuple[int, ...],
+    flops: int,
+    elements: int,
+    rows: int,
+    *,
+    groups: int = 1,
+    transposed: bool = False,
+    padding: float = 0.0,
+) -> tuple[Amounts, Amounts]:
+    """The fixed work, and that which scales with the output's rows.
+
+    `elements` counts input and output, and `padding` is the part of the taps that read padding.
+    """
+    term, weights = "ragged_flops" if transposed else _flop_term(kernel, groups), math.prod(kernel)
+    scaling: Amounts = {term: flops, "conv_io_elements": elements}
+    if padding and term == "conv_flops":
+        scaling |= {term: flops * (1 - padding), "padding_flops": flops * padding}
+    # Each output row passes over the weights again, which tells on a narrow map.
+    if term in ("conv_flops", "pointwise_flops", "depthwise_flops"):
+        scaling[term.replace("flops", "weight_rows")] = weights * rows
+    return {"nodes": 1, "conv_weights": weights}, scaling

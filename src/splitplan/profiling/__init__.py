@@ -1,0 +1,1 @@
+"""Operator records, their sources, and the fitting of latency models."""

@@ -1,0 +1,110 @@
+"""Subscribing to a model, and profiling a model or a saved profile."""
+
+import sys
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from splitplan.errors import InputError
+from splitplan.files import PathLike
+from splitplan.hardware.cluster import check_threads
+from splitplan.profiling.ascend_source import AscendSource
+from splitplan.profiling.ort_source import OrtSource
+from splitplan.profiling.records import Profile, Record, summarise
+from splitplan.profiling.saved import SUFFIXES, read_records
+from splitplan.profiling.subscription import Subscription
+
+if TYPE_CHECKING:
+    from splitplan.graph.source import InputShape
+
+DEFAULT_RUNS = 10
+MAX_RUNS = 1_000_000
+_WARM_UP_RUNS = 2
+
+
+def subscribe(
+    model: Any,
+    reader: Callable[[Record], object] | None = None,
+    *,
+    context: Any = None,
+    tick_ns: float = 1,
+) -> Subscription:
+    """A context manager that yields a record for every operator that `model` executes.
+
+    `model` is a PyTorch module, an ONNX Runtime session, or the id of a model loaded through pyACL.
+    `reader` is called with each record, on a thread of its own; without one, iterate over the
+    subscription or call its `read`. `context` and `tick_ns`, a clock tick, apply to Ascend.
+    """
+    if isinstance(model, int):
+        return Subscription(AscendSource(model, context, tick_ns), reader)
+    if "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module):
+        from splitplan.profiling.torch_source import TorchSource
+
+        if isinstance(model, sys.modules["torch"].jit.ScriptModule):
+            raise InputError("A TorchScript module takes no hooks. Subscribe to the eager one.")
+        return Subscription(TorchSource(model), reader)
+    if hasattr(model, "get_modelmeta"):
+        return Subscription(OrtSource(model), reader)
+    raise InputError("Subscribe to a PyTorch module, an InferenceSession or an Ascend model id.")
+
+
+def _executed(
+    model: PathLike, input_shape: "InputShape", runs: int, threads: int | None
+) -> Iterator[Record]:
+    from splitplan.graph.source import is_module, parse_input_shapes
+
+    if is_module(model):
+        from splitplan.graph.pytorch import runnable
+
+        module, execute = runnable(str(model), parse_input_shapes(input_shape), threads)
+        for _ in range(_WARM_UP_RUNS):
+            execute()
+        subscription = subscribe(module)
+    else:
+        from splitplan.engine import Session
+        from splitplan.graph.load import load_graph
+        from splitplan.graph.shard import whole_model
+        from splitplan.planning.frames import make_frame
+
+        graph, _ = load_graph(model, input_shape)
+        session = Session(
+            whole_model(graph, graph.outputs).SerializeToString(), threads=threads or 0
+        )
+        frame = make_frame(graph, None)
+        execute = partial(session.run, frame)
+        subscription = Subscription(OrtSource(session.native, Path(model).name, frame), None)
+    with subscription:
+        for _ in range(runs):
+            execute()
+            yield from subscription.read()
+    yield from subscription
+
+
+def is_saved_profile(source: PathLike) -> bool:
+    return Path(source).suffix.lower() in SUFFIXES or Path(source).is_dir()
+
+
+def records_of(
+    source: PathLike, input_shape: "InputShape", runs: int, threads: int | None
+) -> Iterator[Record]:
+    if not 1 <= runs <= MAX_RUNS:
+        raise InputError(f"--runs: {runs} is not between 1 and {MAX_RUNS:,}.")
+    check_threads(threads)
+    return (
+        read_records(source)
+        if is_saved_profile(source)
+        else _executed(source, input_shape, runs, threads)
+    )
+
+
+def profile(
+    source: PathLike,
+    *,
+    input_shape: "InputShape" = None,
+    runs: int = DEFAULT_RUNS,
+    threads: int | None = None,
+) -> Profile:
+    """Time a model's operators over `runs` warm runs, or sum a saved profile."""
+    records = records_of(source, input_shape, runs, threads)
+    return summarise(records, None if is_saved_profile(source) else runs)

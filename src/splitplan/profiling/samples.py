@@ -1,0 +1,124 @@
+"""Samples to fit, from a saved profile or from a table of FLOPs and times."""
+
+import math
+import re
+import statistics
+from collections import defaultdict
+from pathlib import Path
+
+from splitplan.errors import InputError
+from splitplan.files import PathLike, reading
+from splitplan.hardware.latency import FLOP_TERMS, Work
+from splitplan.profiling.fitting import FLOPS_ONLY, Groups, Sample
+from splitplan.profiling.records import ITERATION_RECORD, Shapes
+from splitplan.profiling.saved import UNIT_NS, read_records
+from splitplan.profiling.sheet import Columns, Sheet
+
+_COUNT = re.compile(r"(?P<prefix>[kmg]?)(?P<kind>flops?|macs?)")
+_TIME = re.compile(r"(?:time|latency|duration)?(?P<unit>[num]?s|seconds)")
+_PREFIXES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9}
+_NOT_INFERENCE = re.compile("backprop|grad|hcom|hccl", re.IGNORECASE)
+_TRAFFIC = (
+    "elementwise_elements",
+    "copy_elements",
+    "transpose_elements",
+    "resize_elements",
+    "norm_elements",
+    "lrn_elements",
+    "pool_reads",
+    "reduce_reads",
+)
+_PROFILE_GROUPS: Groups = (
+    FLOP_TERMS,
+    ("conv_io_elements",),
+    ("matmul_weights",),
+    _TRAFFIC,
+    ("nodes",),
+)
+
+
+def _find_columns(headers: list[str]) -> Columns | None:
+    found = {
+        key: i
+        for key, pattern in (("count", _COUNT), ("time", _TIME))
+        for i, h in enumerate(headers)
+        if pattern.fullmatch(h)
+    }
+    return found if len(found) == 2 else None
+
+
+def _from_table(sheet: Sheet) -> list[Sample]:
+    count, time = (
+        pattern.fullmatch(sheet.headers[sheet.columns[key]])
+        for key, pattern in (("count", _COUNT), ("time", _TIME))
+    )
+    assert count and time
+    flops_each = _PREFIXES[count["prefix"]] * (2 if count["kind"].startswith("mac") else 1)
+    samples = []
+    for row in sheet:
+        if any(re.fullmatch(r"total:?|sum:?", cell, re.IGNORECASE) for cell in row.values()):
+            continue
+        amount, taken = sheet.number(row["count"]), sheet.number(row["time"])
+        if amount is None or taken is None or float(taken) < 1e-12:
+            raise sheet.error("it needs a count and a time above zero")
+        seconds = float(taken) * UNIT_NS.get(time["unit"], 10**9) / 1e9
+        samples.append(Sample({"conv_flops": float(amount) * flops_each, "calls": 1}, seconds))
+    return samples
+
+
+def _work(kind: str, inputs: Shapes, outputs: Shapes) -> Work | None:
+    """From shapes alone. They may be physical, as in NC1HWC0, where padding counts as work."""
+    sizes, result = [math.prod(shape) for shape in inputs], outputs[0]
+    written = math.prod(result)
+    if re.search("conv(?!ert)", kind, re.IGNORECASE):
+        if len(sizes) < 2 or len(result) < 3 or not written:
+            return None
+        filters = result[1] * (result[4] if len(result) == 5 and "3d" not in kind.lower() else 1)
+        return {
+            "conv_flops": 2 * written * sizes[1] / filters,
+            "conv_io_elements": sizes[0] + written,
+        }
+    if re.search("matmul|gemm|linear$", kind, re.IGNORECASE) and result and written:
+        # For matrices, in any layout, the three sizes multiply to the square of the MACs.
+        weights = (
+            sizes[1] if sizes[1:] and len(inputs[1]) > 1 else sizes[0] * result[-1] ** 2 / written
+        )
+        return {
+            "matmul_flops": 2 * math.sqrt(sizes[0] * weights * written),
+            "matmul_weights": weights,
+        }
+    return {"elementwise_elements": sum(sizes) + written}
+
+
+def _from_profile(path: PathLike) -> list[Sample]:
+    durations: defaultdict[tuple[str, Shapes, Shapes], list[float]] = defaultdict(list)
+    for record in read_records(path):
+        usable = record.input_shapes and record.output_shapes and record.duration_s > 0
+        if usable and record.name != ITERATION_RECORD and not _NOT_INFERENCE.search(record.type):
+            durations[record.type, record.input_shapes, record.output_shapes].append(
+                record.duration_s / record.count
+            )
+    works = ((_work(*key), statistics.median(times)) for key, times in durations.items())
+    return [Sample({**work, "nodes": 1, "calls": 1}, seconds) for work, seconds in works if work]
+
+
+def load_samples(path: PathLike) -> tuple[list[Sample], Groups]:
+    """The samples, and the prices that they can tell apart."""
+    samples, groups = None, FLOPS_ONLY
+    if not Path(path).is_dir():
+        with reading(path), Path(path).open(encoding="utf-8-sig", newline="") as file:
+            if re.search(
+                r"(?im)(^|[\s,;\"|])[kmg]?(flop|mac)s?\b", head := file.read(4096)
+            ) and not head.lstrip().startswith(("{", "[")):
+                file.seek(0)
+                wanted = "flops and a time with its unit, as in flops,time_ms"
+                samples = _from_table(Sheet(file, str(path), _find_columns, wanted))
+    if samples is None:
+        samples, groups = _from_profile(path), _PROFILE_GROUPS
+    counts = {sum(sample.work.get(term, 0) for term in FLOP_TERMS) for sample in samples}
+    if len(counts - {0}) < 2:
+        raise InputError(
+            f"{path} needs at least two different FLOP counts: in a profile, convolutions or "
+            f"matrix products with their shapes (msprof level 1)."
+        )
+    return samples, groups

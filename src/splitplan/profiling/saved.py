@@ -1,0 +1,125 @@
+"""Saved profiles: splitplan's JSON Lines and CSV, ONNX Runtime's JSON, and msprof's CSV."""
+
+import re
+from collections.abc import Iterator
+from decimal import Decimal
+from pathlib import Path
+from typing import IO
+
+import msgspec
+
+from splitplan.compare.archive import natural_order
+from splitplan.errors import InputError
+from splitplan.files import PathLike, reading
+from splitplan.profiling.ort_profile import read_profile
+from splitplan.profiling.records import FORMAT_VERSION, Record, Shapes
+from splitplan.profiling.sheet import Columns, Sheet, lines_of
+
+SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson")
+UNIT_NS = {"ns": 1, "us": 10**3, "ms": 10**6, "s": 10**9}
+_HEADERS = {
+    "name": "(op)?name",
+    "type": "(op)?type",
+    "duration": "((task)?duration|totaltime)(?P<unit>[num]?s)",
+    "count": "count",
+    "start": "(task)?starttime(?P<unit>[num]?s)",
+    "model": "model(id)?",
+    "inputs": "inputshapes",
+    "outputs": "outputshapes",
+    "format": "splitplanformat",
+}
+
+
+def find_columns(headers: list[str]) -> Columns | None:
+    found = {
+        key: i
+        for key, pattern in _HEADERS.items()
+        for i, h in enumerate(headers)
+        if re.fullmatch(pattern, h)
+    }
+    if {"type", "count"} <= found.keys():  # op_statistic has a row for each type
+        found.setdefault("name", found["type"])
+    return found if {"name", "type", "duration"} <= found.keys() else None
+
+
+def _shapes(cell: str) -> Shapes:
+    if not re.fullmatch(r"[\d,; ]*\d[\d,; ]*", text := cell.strip('"'), re.ASCII):
+        return ()
+    return tuple(tuple(map(int, re.findall(r"\d{1,18}", shape))) for shape in text.split(";"))
+
+
+def _check_format(version: object, where: str) -> None:
+    if str(version) != str(FORMAT_VERSION):
+        raise InputError(f"{where} has format {version}; this release reads {FORMAT_VERSION}.")
+
+
+def _from_csv(file: IO[str], name: str) -> Iterator[Record]:
+    sheet = Sheet(file, name, find_columns, "Name, Type and Duration(us), as msprof writes them")
+    unit_ns = {
+        key: UNIT_NS[match["unit"]]
+        for key in ("duration", "start")
+        if key in sheet.columns
+        and (match := re.fullmatch(_HEADERS[key], sheet.headers[sheet.columns[key]]))
+    }
+    for row in sheet:
+        _check_format(row.get("format") or FORMAT_VERSION, name)
+        if not row["type"] and re.fullmatch(r"(grand )?(total|sum)?:?", row["name"], re.IGNORECASE):
+            continue  # a spreadsheet's line of totals
+        if (duration := sheet.number(row["duration"])) is None:
+            continue
+        duration *= unit_ns["duration"]
+        # A spreadsheet rounds a start to a few digits and an exponent, which is worse than none.
+        exact = re.fullmatch(r"\d{1,20}([.,]\d{1,9})?", row.get("start", ""))
+        start = int(Decimal(exact[0].replace(",", ".")) * unit_ns["start"]) if exact else None
+        text = {
+            key: row.get(key, "").removeprefix("'" * ("format" in row))
+            for key in ("model", "name", "type")
+        }
+        yield Record(
+            model=text["model"],
+            name=text["name"],
+            type=text["type"] or "N/A",
+            start_ns=start,
+            end_ns=None if start is None else start + round(duration),
+            duration_s=float(duration / 10**9),
+            count=max(1, int(sheet.number(row.get("count", "")) or 1)),
+            input_shapes=_shapes(row.get("inputs", "")),
+            output_shapes=_shapes(row.get("outputs", "")),
+        )
+
+
+def _from_json_lines(file: IO[str], name: str) -> Iterator[Record]:
+    for number, line in enumerate(lines_of(file, name), 1):
+        if line.strip():
+            try:
+                record = msgspec.json.decode(line, type=Record)
+            except (msgspec.DecodeError, RecursionError) as error:
+                raise InputError(
+                    f"{name}, line {number}: not an operator record: {error}."
+                ) from None
+            _check_format(record.format, f"{name}, line {number},")
+            yield record
+
+
+def _files(path: Path) -> list[Path]:
+    """A folder stands for the slices of one large msprof export."""
+    if not path.is_dir():
+        return [path]
+    slices = sorted(path.glob("op_summary*.csv"), key=lambda file: natural_order(file.name))
+    if not slices:
+        raise InputError(f"{path} holds no op_summary*.csv. Name a file.")
+    return slices
+
+
+def read_records(path: PathLike) -> Iterator[Record]:
+    empty = True
+    for part in _files(Path(path)):
+        with reading(part), part.open(encoding="utf-8-sig", newline="") as file:
+            lead = file.read(4096).lstrip()
+            file.seek(0)
+            read = read_profile if re.match(r"\[\s*[{\]]", lead) else _from_csv
+            for record in (_from_json_lines if lead.startswith("{") else read)(file, str(part)):
+                empty = False
+                yield record
+    if empty:
+        raise InputError(f"{path} holds no timed operator.")

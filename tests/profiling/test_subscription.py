@@ -1,0 +1,106 @@
+import sys
+import threading
+
+import psutil
+import pytest
+import torch
+from fake_acl import FakeAcl
+from graphs import onnxruntime, small_cnn
+from torch import nn
+
+import splitplan
+from splitplan.profiling import ort_source, subscription
+from splitplan.profiling.records import summarise
+
+
+@pytest.fixture(autouse=True)
+def _nothing_outlives_a_subscription():
+    before = set(threading.enumerate()), psutil.Process().num_fds()
+    yield
+    assert set(threading.enumerate()) <= before[0] and psutil.Process().num_fds() <= before[1]
+
+
+@pytest.fixture
+def acl(monkeypatch, request):
+    fake = FakeAcl(*getattr(request, "param", ()))
+    monkeypatch.setitem(sys.modules, "acl", fake)
+    yield fake
+    assert fake.broken == []
+
+
+@pytest.mark.parametrize("acl", [(80, False), (72, True)], indirect=True)
+def test_ascend(acl):
+    with splitplan.subscribe(3) as records:
+        acl.execute(2000)  # more than a pipe holds
+    records = list(records)
+    assert acl.calls == ["create", "subscribe", "unsubscribe", "destroy"]
+    assert (records[5].model, records[5].name, records[5].start_ns) == (
+        "3",
+        "op5",
+        1_736_405_443_881_410_326,
+    )
+    assert summarise(records).total_s == pytest.approx(2000 * 2001 / 2 * 1e-6)
+
+
+def test_a_refused_subscription_cleans_up(acl):
+    with pytest.raises(splitplan.SplitplanError, match="148047"), splitplan.subscribe(4):
+        pass
+    assert acl.calls == ["create", "destroy"]
+
+
+def test_a_stalled_reader_holds_nothing_up(acl):
+    finished, seen = threading.Event(), []
+    with splitplan.subscribe(3, lambda record: seen.append((finished.wait(30), record))):
+        acl.execute(3000)
+        finished.set()
+    assert len(seen) == 3001 and all(in_time for in_time, _ in seen)
+
+
+def test_losses_are_reported(acl, monkeypatch):
+    with (
+        pytest.raises(splitplan.SplitplanError, match="reader failed"),
+        splitplan.subscribe(3, lambda _: 1 / 0) as records,
+    ):
+        acl.execute(3000)
+    assert len(records.read()) == 3000
+    monkeypatch.setattr(subscription, "MAX_UNREAD", 10)
+    with (
+        pytest.raises(splitplan.SplitplanError, match="91 records were lost"),
+        splitplan.subscribe(3),
+    ):
+        acl.execute(100)
+    acl.prof.get_op_num = lambda *_: (0, 5)
+    with pytest.raises(splitplan.SplitplanError, match="decoding failed"), splitplan.subscribe(3):
+        acl.execute(3000)
+
+
+def test_pytorch_records_come_while_subscribed():
+    model = nn.Sequential(nn.Conv2d(3, 4, 3), nn.ReLU())
+    with splitplan.subscribe(model) as records:
+        with (
+            pytest.raises(splitplan.InputError, match="one subscription"),
+            splitplan.subscribe(model),
+        ):
+            pass
+        model(torch.zeros(1, 3, 8, 8))
+        first = next(iter(records))
+    assert (first.type, first.input_shapes, first.output_shapes) == (
+        "Conv2d",
+        ((1, 3, 8, 8), (4, 3, 3, 3)),
+        ((1, 4, 6, 6),),
+    )
+    assert [record.type for record in records] == ["ReLU"]
+    assert not any(m._forward_hooks or m._forward_pre_hooks for m in model.modules())
+
+
+@pytest.mark.parametrize("use_s", [0, 30])
+def test_onnx_runtime_gives_each_run_once(monkeypatch, use_s):
+    monkeypatch.setattr(ort_source, "_LONGEST_USE_S", use_s)
+    net = small_cnn()
+    session = onnxruntime.InferenceSession(net.save())
+    expected = session.run(None, net.feeds)[0]
+    with splitplan.subscribe(session) as records:
+        for _ in range(3):
+            assert session.run(None, net.feeds)[0] == pytest.approx(expected)
+    assert {op.count for op in summarise(records).ops} == {3}
+    assert "run" not in vars(session) and not session.get_session_options().enable_profiling
