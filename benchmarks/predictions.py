@@ -58,7 +58,7 @@ with tempfile.TemporaryDirectory() as folder:
     )
     Path("plain").mkdir()
     Path("plain/here.txt").write_text(Path(result.path).read_text().splitlines()[0])
-    table("whole", "10%, 30%", lambda model: Whole(model, 1).seconds(), devices="here")
+    table("whole", "10%, 30%", lambda model: Whole(model, 1).seconds(15), devices="here")
     table(
         "two local ranks",
         "15%",

@@ -18,7 +18,7 @@ import onnxruntime
 import onnxruntime.datasets
 
 Feeds = dict[str, NDArray[Any]]
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4
 VERSION: str = onnxruntime.__version__
 
 
@@ -36,20 +36,14 @@ def _glibc(function: str, *arguments: int) -> None:
         call(*arguments)
 
 
-@contextmanager
-def kept_heap() -> Iterator[None]:
-    """Have malloc reuse freed tensors' pages, where it would map and fault them in each frame."""
-    _glibc("mallopt", _M_MMAP_MAX, 0)
-    _glibc("mallopt", _M_TRIM_THRESHOLD, -1)
-    try:
-        yield
-    finally:
-        _glibc("mallopt", _M_MMAP_MAX, 2**16)
-        _glibc("mallopt", _M_TRIM_THRESHOLD, 2**17)
-        release_heap()
+def keep_heap(*, keep: bool) -> None:
+    """While shards run, malloc should reuse freed tensors' pages, not map and fault them afresh.
 
-
-def release_heap() -> None:
+    While they load it should not, or the copies of the weights would leave the heap full of holes.
+    """
+    _glibc("mallopt", _M_MMAP_MAX, 0 if keep else 2**16)
+    _glibc("mallopt", _M_MMAP_THRESHOLD, 2**14)
+    _glibc("mallopt", _M_TRIM_THRESHOLD, -1 if keep else 2**17)
     _glibc("malloc_trim", 0)
 
 

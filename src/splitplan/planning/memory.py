@@ -7,6 +7,12 @@ from splitplan.graph.network import Graph, Rows
 from splitplan.planning.lowering import LEADER, REMEMBERED_SHARDS, Shard, Shards
 from splitplan.planning.steps import Band, Compute, Receive, Schedule, last_reads
 
+# Both were fitted to ranks on ONNX Runtime and glibc, over ten networks.
+ACTIVATION_FACTOR = 2.3
+"""Bands are copied to join their halos and to change layout, and a heap has gaps."""
+SHARD_BYTES = 2**18
+"""An engine session's own tables."""
+
 
 class Peak(NamedTuple):
     weights: int
@@ -27,6 +33,9 @@ class MemoryModel:
             sum(graph.tensors[name].bytes(1) for name in node.inputs if name in graph.constants)
             for node in graph.nodes
         ]
+        ends = (graph.tensors[name] for name in (*graph.inputs, *graph.outputs))
+        self.frame_bytes = 2 * sum(tensor.bytes(tensor.rows) for tensor in ends)
+        """The leader's inputs and outputs, each once as an array and once as a message."""
         self._footprint = lru_cache(REMEMBERED_SHARDS)(self._measure)
 
     def _bytes(self, band: Band) -> int:
@@ -40,7 +49,6 @@ class MemoryModel:
             for index, rows in regions.computed.items()
             for name in graph.nodes[index].outputs
         }
-        # The engine also keeps a copy of each input in its own layout.
         sizes = {
             n: graph.tensors[n].bytes(rows.height) for n, rows in (made | regions.required).items()
         }
@@ -51,12 +59,10 @@ class MemoryModel:
             most = max(most, sum(live.values()))
             for name in node.outputs:
                 live.pop(name, None)
-        return sum(self.weight_bytes[index] for index in regions.computed), most
+        return SHARD_BYTES + sum(self.weight_bytes[index] for index in regions.computed), most
 
     def peak(self, device: int, schedule: Schedule, shards: Shards) -> Peak:
-        graph, steps = self._graph, schedule[device]
-        ends = [graph.tensors[name] for name in (*graph.inputs, *graph.outputs) if device == LEADER]
-        buffers = sum(tensor.bytes(tensor.rows) for tensor in ends)
+        steps, buffers = schedule[device], self.frame_bytes * (device == LEADER)
         buffers += sum(self._bytes(step.band) for step in steps if isinstance(step, Receive))
         last, held = last_reads(steps), list[tuple[int, int]]()
         weights = activations = 0
@@ -69,4 +75,4 @@ class MemoryModel:
                 held += [
                     (last.get(band.tensor, len(steps)), self._bytes(band)) for band in step.outputs
                 ]
-        return Peak(weights, activations, buffers)
+        return Peak(weights, round(ACTIVATION_FACTOR * activations), buffers)

@@ -105,13 +105,10 @@ class Simulator:
         return Outcome(clocks[LEADER], schedule, shards, computes, transfers)
 
     def excess(self, outcome: Outcome) -> float:
-        """How far the devices are over their memory limits, as a sum of fractions of them."""
+        """How far the devices are over their memory limits. Squares favour an even overload."""
+        peak = self.workload.memory.peak
         return sum(
-            max(
-                0.0,
-                self.workload.memory.peak(device, outcome.schedule, outcome.shards).total / limit
-                - 1,
-            )
+            max(0.0, (peak(device, outcome.schedule, outcome.shards).total / limit) ** 2 - 1)
             for device, member in enumerate(self.cluster.devices)
             if (limit := member.memory_bytes)
         )

@@ -16,6 +16,7 @@ from splitplan.graph.network import Tensor
 from splitplan.hardware.latency import TERMS
 from splitplan.planning.layout import Layout, fitted, joined, rescaled
 from splitplan.planning.lowering import LEADER
+from splitplan.planning.memory import ACTIVATION_FACTOR
 from splitplan.planning.shares import RESOLUTION, Shares
 from splitplan.planning.simulator import Simulator
 
@@ -97,10 +98,7 @@ class _Sweep:
         self._penalty_s = _EXCESS_PENALTY * simulator.whole_s.max()
         self._weight_bytes = simulator.workload.memory.weight_bytes
         self._leader = np.array(order) == LEADER
-        self._buffers = self._leader * sum(
-            t.bytes(t.rows)
-            for t in map(self.graph.tensors.__getitem__, self.graph.inputs + self.graph.outputs)
-        )
+        self._buffers = self._leader * simulator.workload.memory.frame_bytes
         shape = (window, *options.shape)
         # Each slot follows one end of stage; the oldest slot is reused for the newest end.
         self.ends, self.rest_s = np.zeros(window, int), np.full(shape[:2], np.inf)
@@ -195,7 +193,7 @@ class _Sweep:
         )
         rest_s, peak = np.where(barred, np.inf, self.rest_s), self._later_peak
         if self.limited:
-            peak = np.maximum(peak, self._peak + sum(t.bytes(height) for t, height in heights))
+            peak = np.maximum(peak, ACTIVATION_FACTOR * self._peak)
             rest_s = rest_s + self._excess_s(self._weights + peak)
 
         def total_s(pick: Any, holders: Any) -> Any:
@@ -215,7 +213,9 @@ class _Sweep:
         return left_s, self.ends[pick[0]], pick[1], np.array([self._weights[pick], peak[pick]])
 
     def _excess_s(self, used: Array) -> Any:
-        return self._penalty_s * np.maximum((used + self._buffers) / self._limits - 1, 0).sum(-1)
+        return self._penalty_s * np.maximum(
+            ((used + self._buffers) / self._limits) ** 2 - 1, 0
+        ).sum(-1)
 
 
 def propose(

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from splitplan.engine import Session
+from splitplan.engine import Session, keep_heap
 
 _MIN_ROUNDS, _MAX_ROUNDS = 3, 60
 
@@ -24,6 +24,7 @@ def time_shards(paths: list[Path], threads: int, budget_s: float) -> list[list[f
         }
         for session in sessions
     ]
+    keep_heap(keep=True)
     rounds: list[list[float]] = []
     deadline = time.perf_counter() + budget_s
     while len(rounds) <= _MIN_ROUNDS or (
@@ -35,4 +36,5 @@ def time_shards(paths: list[Path], threads: int, budget_s: float) -> list[list[f
             start = time.perf_counter()
             session.run({name: values.copy() for name, values in pieces.items()})  # joined to halos
             rounds[-1].append(time.perf_counter() - start)
+    keep_heap(keep=False)
     return rounds[1:]

@@ -16,7 +16,7 @@ p { margin: .25rem 0 } small { color: #566173; display: block; margin-bottom: .4
 table { width: 100%; border-collapse: collapse }
 td { padding: 2px 10px 2px 0 } td.figure { text-align: right; white-space: nowrap }
 .lane { position: relative; height: 20px; background: #f0f2f6 }
-.lane div { position: absolute; top: 0; height: 100%; min-width: 1px; box-shadow: 1px 0 #fff }
+.lane div { position: absolute; top: 0; height: 100%; min-width: 1px; box-shadow: inset 1px 0 #fff }
 .lane .send { top: 72%; height: 28%; box-shadow: none }
 .stages { display: flex; gap: 3px; overflow-x: auto; text-align: center; font-size: 12px }
 .stages > div { flex: 1 0 22px }

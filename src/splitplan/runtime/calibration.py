@@ -204,13 +204,12 @@ def calibrate(
             write_file(cluster_path, format_cluster(members))
             return Calibration(str(cluster_path), max(r.error or 0 for r in results), results)
         count = threads or board.cores()
-        with engine.kept_heap():
-            ((samples, warnings),) = _timed(
-                [*own, *designed_probes(folder)],
-                lambda shards, s: [time_shards([folder / n for n in shards], count, s)],
-                duration_s,
-                progress,
-            )
+        ((samples, warnings),) = _timed(
+            [*own, *designed_probes(folder)],
+            lambda shards, s: [time_shards([folder / n for n in shards], count, s)],
+            duration_s,
+            progress,
+        )
     saved = destination.save(
         _fit_measured(name, samples, platform.machine(), engine.VERSION, count), warnings
     )

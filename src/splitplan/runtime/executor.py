@@ -9,7 +9,7 @@ import numpy as np
 from mpi4py import MPI
 from numpy.typing import NDArray
 
-from splitplan.engine import Feeds, Session, release_heap
+from splitplan.engine import Feeds, Session, keep_heap
 from splitplan.planning.steps import Compute, Receive, Send, Span, last_reads
 from splitplan.planning.store import Store
 from splitplan.runtime.messages import Load, Status
@@ -49,12 +49,12 @@ class Executor:
         self._steps = manifest.devices[load.device].steps
         self._sessions: dict[int, Session] = {}
         self._receives: dict[int, tuple[MPI.Prequest, NDArray[Any]]] = {}
+        keep_heap(keep=False)
         for step in self._steps:
             if isinstance(step, Compute):
                 self._sessions[step.stage] = Session(
                     str(folder / step.shard), threads=load.threads, shard=True
                 )
-                release_heap()
             elif isinstance(step, Receive):
                 info = manifest.tensors[step.band.tensor]
                 buffer = np.empty(info.band_shape(step.band), info.dtype)
@@ -62,6 +62,7 @@ class Executor:
                     _bytes_of(buffer), load.ranks[step.sender], step.message
                 )
                 self._receives[step.message] = request, buffer
+        keep_heap(keep=True)
         self._outputs = manifest.outputs if load.device == 0 else []
         self._spent: list[list[str]] = [[] for _ in self._steps]
         for name, index in last_reads(self._steps).items():

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import msgspec
 
-from splitplan.engine import kept_heap, warm_up
+from splitplan.engine import warm_up
 from splitplan.profiling.timing import time_shards
 from splitplan.runtime import transport
 from splitplan.runtime.executor import Executor, Pump
@@ -139,8 +139,7 @@ def main(*, networked: bool) -> None:
     status = Status(transport.WORLD.Get_rank())
     threading.Thread(target=_beat, args=(status,), daemon=True).start()
     try:
-        with kept_heap():
-            _Rank(status, networked=networked).serve()
+        _Rank(status, networked=networked).serve()
     except Exception as error:
         status.error = str(error) or type(error).__name__
         _report(status)
