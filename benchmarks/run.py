@@ -5,6 +5,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import numpy as np
 from lab import LOCAL_LINK, Whole, json_of, network
 
 import splitplan
@@ -22,7 +23,7 @@ def against_threads(model):
             threaded.append(two.seconds(FRAMES))
             time.sleep(0.3)  # its threads spin on for a while
             for _ in range(FRAMES):
-                runner.infer()
+                runner.infer(one.frame)
         ours, theirs = runner.result().latency_s, sorted(threaded)[ROUNDS // 2]
     print(
         f"{model}: one thread {one.seconds() * 1e3:.0f} ms, two threads {theirs * 1e3:.0f} ms, "
@@ -46,7 +47,7 @@ def against_edgedi(boards, model, rate):
 def memory():
     with splitplan.Runner(splitplan.plan("resnet18", "Pi5,Pi5", **LOCAL_LINK), threads=1) as runner:
         for frame in range(1, 1001):
-            runner.infer()
+            runner.infer(np.zeros((1, 3, 224, 224), np.float32))
             if frame in (10, 1000):
                 rank = runner.result().devices[0]
                 print(

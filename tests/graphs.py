@@ -61,9 +61,8 @@ class Net:
         inputs = [helper.make_tensor_value_info(n, 1, v.shape) for n, v in self.feeds.items()]
         results = [onnx.ValueInfoProto(name=name) for name in outputs or [self.last]]
         graph = helper.make_graph(self.nodes, "test", inputs, results, self.weights)
-        return helper.make_model(
-            graph, opset_imports=[helper.make_opsetid("", self.opset)], ir_version=8
-        )
+        opsets = [helper.make_opsetid("", self.opset), helper.make_opsetid("com.microsoft", 1)]
+        return helper.make_model(graph, opset_imports=opsets, ir_version=8)
 
     def shape(self):
         return run_whole(self.model(), self.feeds)[0].shape

@@ -52,6 +52,8 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
             partial.replace(target)
         finally:
             partial.unlink(missing_ok=True)
+    except BrokenPipeError:
+        raise  # a reader of standard output left, which is no fault of this file
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror or error}.") from None
 
@@ -68,7 +70,9 @@ def cache_folder() -> Path:
 def refuse_overwrite(outputs: Iterable[PathLike | None], inputs: Iterable[PathLike | None]) -> None:
     """Stop before an output takes the place of an input, or of another output."""
     taken = {Path(path).resolve() for path in inputs if path}
+    folders = {path for path in taken if path.is_dir()}
     for path in filter(None, outputs):
-        if Path(path).resolve() in taken:
+        target = Path(path).resolve()
+        if target in taken or (target.is_file() and not folders.isdisjoint(target.parents)):
             raise InputError(f"Writing {path} would replace a file in use. Choose another name.")
-        taken.add(Path(path).resolve())
+        taken.add(target)

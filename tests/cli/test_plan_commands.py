@@ -130,6 +130,7 @@ def test_bad_models(cli):
 def test_planning_needs_no_weights(cli):
     onnx.save(small_cnn().model(), "net.onnx", save_as_external_data=True, location="w.bin")
     cli(f"plan net.onnx {EVEN} -o with.json")
+    assert "in use" in cli.error(f"plan net.onnx {EVEN} -o w.bin")
     cli("verify with.json")
     Path("w.bin").write_bytes(Path("w.bin").read_bytes()[::-1])
     assert "has changed" in cli.error("verify with.json")

@@ -158,3 +158,13 @@ def test_this_machine_with_the_users_network(cli, monkeypatch):
     assert result["path"] == "liner_model/here.txt" and result["error"] > 0
     assert model.threads == 1 and model.prices_s.keys() == set(TERMS)
     assert "ncnn" not in cli("partition --devices here,here --fm 12x12").stdout
+
+
+def test_a_folder_holds_the_slices_of_one_export(cli):
+    Path("ex").mkdir()
+    for index in (0, 1):
+        Path(f"ex/op_summary_slice_{index}_2024.csv").write_text(EXPORT)
+    assert cli.json("profile ex")["total_s"] == pytest.approx(2 * sum(TOTALS.values()))
+    assert "in use" in cli.error("profile ex --csv ex/op_summary_slice_0_2024.csv")
+    Path("ex/op_summary_2025.csv").write_text(EXPORT)
+    assert "several exports" in cli.error("profile ex")

@@ -205,3 +205,32 @@ def test_dumps(cli):
     assert "diverge is z_relu.0" in cli("compare npu cpu", code=1).stdout
     save_bin("other/x.bin", IMAGE)
     assert "no name in common" in cli.error("compare other cpu")
+
+
+def test_text_is_not_read_as_floats(cli):
+    np.savetxt("a.txt", [1, 2, 3], fmt="%.5f")
+    assert "looks like text" in cli.error("compare a.txt a.txt")
+
+
+def test_a_reference_of_another_type_is_named(compare):
+    assert "--ref-dtype float16" in compare(IMAGE, IMAGE, ref_dtype="float16", code=2)
+    assert "--ref-dtype float16" in compare(
+        IMAGE, IMAGE, "--dtype f16", dtype="f16", ref_dtype="f16", code=2
+    )
+
+
+def test_one_huge_value_explains_nothing():
+    reference = np.random.default_rng(0).normal(0, 10, 10_000).astype("f4")
+    reference[5] = 1e5
+    assert "overflow" in compare_arrays(reference.clip(max=65504), reference).hints[0]
+    unrelated = np.roll(reference, 1)
+    unrelated[5:7] = 2e5, 0
+    assert compare_arrays(unrelated, reference).hints == []
+
+
+def test_files_and_scalars_round_trip():
+    assert compare_arrays(1.0, 1.0).passed
+    save_bin("a.bin", [1.0, 2.0, 3.0, 4.0])
+    assert load_bin("a.bin", shape=(2, 1), row_stride=2).tolist() == [[1], [3]]
+    np.array([1, 2], ">f4").tofile("a.bin")
+    assert load_bin("a.bin", np.dtype(">f4")).tolist() == [1, 2]

@@ -5,6 +5,7 @@ import onnx
 import pytest
 from graphs import Net, random_layout, random_net, run_whole, small_cnn
 
+from splitplan import InputError
 from splitplan.graph.load import load_graph
 from splitplan.graph.network import Reach, Rows
 from splitplan.graph.shard import cut_shard
@@ -152,3 +153,59 @@ def test_shapes_that_depend_on_the_data_stay_on_the_first_device():
     assert [stage.rows for stage in layout.stages] == [(4, 4), (1, 0)]
     assert verify_steps(graph, *lowered(graph, layout), net.feeds, 1e-4).passed
     assert run_whole(net.model(), net.feeds)[0].shape[0] == 4
+
+
+@pytest.mark.parametrize("scales", [[1.05, 2], [1.5, 1.2]])
+def test_a_resize_that_keeps_a_sides_length(scales):
+    net = Net((1, 2, 16, 4))
+    net.add("Resize", "", np.float32([1, 1, *scales]), mode="linear")
+    graph, _ = load_graph(net.save())
+    assert verify_steps(graph, *lowered(graph, even_layout(graph, 3)), net.feeds, 1e-5).passed
+
+
+def test_a_signal_is_cut_along_its_length():
+    net = Net((1, 4, 1, 64))
+    net.conv(4)
+    assert assert_exact_when_cut(net).tensors[net.last].axis == 3
+
+
+def test_scalar_and_open_outputs():
+    net = Net((1, 2, 8, 8))
+    net.conv(2)
+    found = net.add("NonZero")
+    net.add("Size")
+    graph, _ = load_graph(net.save("net.onnx", found, net.last))
+    manifest, shards = lowered(graph, even_layout(graph, 2))
+    assert verify_steps(graph, manifest, shards, net.feeds, 1e-5).passed
+    for shard in shards.values():
+        onnx.checker.check_model(cut_shard(graph, shard.regions))
+
+
+def test_onnx_runtimes_quantised_operators_are_cut():
+    net = Net((1, 2, 9, 4))
+    scale = net.constant(np.float32(0.1)), net.constant(np.uint8(128))
+    x = net.add("QuantizeLinear", *scale)
+    net.add("QLinearAdd", *scale, x, *scale, *scale, domain="com.microsoft")
+    net.add(
+        "QLinearConcat",
+        scale[1],
+        x,
+        *scale,
+        net.last,
+        *scale,
+        first=scale[0],
+        axis=1,
+        domain="com.microsoft",
+    )
+    net.add("DequantizeLinear", *scale)
+    assert assert_exact_when_cut(net).tensors[net.last].shape == (1, 4, 9, 4)
+
+
+def test_too_small_an_input_and_uncounted_work_are_reported():
+    net = Net((1, 2, 8, 8))
+    net.conv(2, strides=[2, 2])
+    with pytest.raises(InputError, match="too small"):
+        load_graph(net.save(), "1x2x2x2")
+    net.add("Einsum", net.weight(3, 5), equation="nchw,wk->nchk")
+    with pytest.warns(UserWarning, match="Einsum"):
+        load_graph(net.save())

@@ -26,6 +26,7 @@ def test_the_command_with_two_outputs_and_more_ranks_than_cores(cli):
         "ref.npz",
         **dict(zip(("t0", net.last), run_whole(net.model("t0", net.last), net.feeds), strict=True)),
     )
+    assert "in use" in cli.error("run plan.json --trace net.onnx")
     assert ".npz" in cli.error("run plan.json --output y.npy")
     text = cli(
         "run plan.json --input x.bin --output y.npz --repeat 3 --report r.html --trace t.json"
@@ -50,6 +51,8 @@ def test_warm_ranks_listen_on_loopback_alone_and_a_death_is_named():
             )
         with pytest.raises(splitplan.InputError, match="1x3x32x32"):
             runner.infer(np.zeros((1, 32, 32, 3), "f4"))
+        with pytest.raises(splitplan.InputError, match="None"):
+            runner.infer(None)
         assert runner.result().frames == 2
         job = psutil.Process(runner._job._process.pid)
         family = [job, *job.children(recursive=True)]
@@ -60,7 +63,7 @@ def test_warm_ranks_listen_on_loopback_alone_and_a_death_is_named():
             p for p in family if not p.children() and p.environ()["OMPI_COMM_WORLD_RANK"] == "2"
         ).kill()
         with pytest.raises(splitplan.DeviceError, match="Pi4B#2"):
-            runner.infer()
+            runner.infer(net.feeds)
     assert not [p for p in psutil.wait_procs(family, 20)[1] if p.status() != psutil.STATUS_ZOMBIE]
 
 

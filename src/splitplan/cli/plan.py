@@ -46,6 +46,7 @@ def command(
     with common.progress_bar("Planning") as progress:
         result = plan(**arguments, progress=progress)
         options = result.what_if(effort=arguments["effort"], progress=progress) if what_if else None
+    refuse_overwrite([report, trace], result._blueprint.files)
     if output:
         result.save(output)
     timelines = {"Predicted": result.timeline}

@@ -37,8 +37,8 @@ def command(
     **options: Any,
 ) -> None:
     """Execute a plan, one rank for each device."""
-    refuse_overwrite([output, report, trace], [plan, source])
     runner = Runner(plan, **options)
+    refuse_overwrite([output, report, trace], [plan, source, *runner.plan._blueprint.files])
     with common.progress_bar("Running") as progress:
         result = run_files(runner, source, output, repeat, progress)
     timelines = {"Measured": result.timeline, "Predicted": runner.plan.timeline}

@@ -13,7 +13,7 @@ from splitplan.report.plan import show_verification
     "--input", "frame", metavar="FILE", help="A .npy, .npz or raw frame.  [default: seeded]"
 )
 @click.option(
-    "--tolerance", default=1e-4, show_default=True, help="Of the largest reference value."
+    "--tolerance", type=float, help="Of the largest value.  [default: 1e-4; 0.02 in FP16 or int8]"
 )
 @common.json_option
 def command(plan: str, frame: str | None, tolerance: float, as_json: bool) -> None:

@@ -38,6 +38,7 @@ class Settings:
         """Sort options named like the command's flags to where they belong."""
         if not 1 <= top <= MAX_TOP:
             raise InputError(f"--top: {top} is not between 1 and {MAX_TOP:,}.")
+        options = {key: value for key, value in options.items() if value is not None}
         gates = {key: options.pop(key) for key in Gates.__dataclass_fields__ if key in options}
         theirs = {key[4:]: options.pop(key) for key in list(options) if key.startswith("ref_")}
         encodings = parse_encoding(**options), parse_encoding("ref-", **theirs)
@@ -75,14 +76,16 @@ def compare_files(
 
 
 def load_stored(storage: Storage, encoding: Encoding, shape: Shape | None) -> NDArray[Any]:
-    shape = logical_shape([(storage, encoding)], shape)
+    given, shape = shape, logical_shape([(storage, encoding)], shape)
     tensor = view((storage, encoding), shape)
     if not tensor.fits:
         raise InputError(
             f"{describe(tensor)}, but shape {format_shape(shape)} needs {tensor.needed_bytes:,} "
             f"bytes."
         )
-    return np.ascontiguousarray(tensor.read(tuple(map(range, tensor.shape)))).reshape(shape)
+    return np.ascontiguousarray(tensor.read(tuple(map(range, tensor.shape)))).reshape(
+        given or shape
+    )
 
 
 def load_bin(
@@ -98,9 +101,15 @@ def load_bin(
 
 
 def save_bin(path: PathLike, array: ArrayLike, dtype: Any = None) -> None:
-    """Write raw little-endian values in C order, or a .npy file if `path` is named so."""
+    """Write raw little-endian values in C order, or a .npy file if `path` is named so.
+
+    An array keeps its type and a list becomes float32, unless `dtype` says otherwise.
+    """
     values = np.asarray(array)
-    name = parse_dtype(values.dtype if dtype is None else dtype, "dtype")
+    if values.dtype.kind == "c" or str(path).lower().endswith(".npz"):
+        raise InputError("save_bin writes real numbers, raw or as .npy.")
+    typed = values.dtype if hasattr(array, "dtype") else "float32"
+    name = parse_dtype(typed if dtype is None else dtype, "dtype")
     with np.errstate(all="ignore"):
         stored = values.astype(numpy_dtype(name), order="C", copy=False)
     if stored.dtype.kind in "iub" and not np.array_equal(stored, values):

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -64,9 +65,15 @@ def _sample(tensor: Tensor, boxes: list[Box]) -> Array:
 def _explains(values: Array, reference: Array) -> bool:
     """Whether `values` follow the reference's variation, which a shared mean cannot fake."""
     tolerance = MAX_RELATIVE_L2 if len(reference) >= _FEW_VALUES else 5e-3
-    error = np.linalg.norm(values - reference)
-    spread = np.linalg.norm(reference - reference.mean())
-    return bool(error < tolerance * min(np.linalg.norm(reference), 2 * spread))
+    # The bulk must agree too, or one huge value would vouch for any reading.
+    bulk = np.abs(reference) <= np.quantile(np.abs(reference), 0.99, method="higher")
+    return all(
+        np.linalg.norm(ours - theirs)
+        < tolerance * min(np.linalg.norm(theirs), 2 * np.linalg.norm(theirs - theirs.mean()))
+        for ours, theirs in [(values, reference), (values[bulk], reference[bulk])][
+            : 1 + bool(np.ptp(reference[bulk]))
+        ]
+    )
 
 
 def _rescalings(values: Array, reference: Array) -> Iterator[tuple[float, float]]:
@@ -83,7 +90,7 @@ def _rescalings(values: Array, reference: Array) -> Iterator[tuple[float, float]
 def _best_reading(actual: Tensor, reference: Tensor) -> Changes | None:
     boxes = list(Tiling([actual.recoded(layout="NHWC")], _SAMPLE_CELLS).sample(_SAMPLE_BOXES))
     expected = _sample(reference, boxes)
-    finite = np.isfinite(expected)
+    finite = np.isfinite(expected) & np.isfinite(_sample(actual, boxes) if actual.fits else 0)
     expected = expected[finite]
     if len(expected) < 2:
         return None
@@ -108,7 +115,7 @@ def _best_reading(actual: Tensor, reference: Tensor) -> Changes | None:
     return None
 
 
-def _hint(changes: Changes) -> str:
+def _hint(changes: Changes, side: str = "ACTUAL") -> str:
     causes = {
         "dtype": "is {}",
         "byte_order": "is {}-endian",
@@ -120,7 +127,8 @@ def _hint(changes: Changes) -> str:
     found = [cause.format(changes[key]) for key, cause in causes.items() if key in changes]
     if "scale" in changes:
         found.append(f"is scaled by a factor of {1 / changes['scale']:.6g}")
-    return f"It looks as if ACTUAL {' and '.join(found)}: rerun with {_flags(changes)}"
+    flags = _flags({"ref_" * (side != "ACTUAL") + key: value for key, value in changes.items()})
+    return f"It looks as if {side} {' and '.join(found)}: rerun with {flags}"
 
 
 def _overflows_fp16(actual: Tensor, reference: Tensor, result: Comparison) -> bool:
@@ -131,16 +139,23 @@ def _overflows_fp16(actual: Tensor, reference: Tensor, result: Comparison) -> bo
     return bool(_FP16_MAX < expected < math.inf and found in (_FP16_MAX, math.inf))
 
 
+def _reference_hint(actual: Tensor, reference: Tensor) -> str | None:
+    changes = _best_reading(reference, actual)
+    if not changes or changes.keys() & {"scale", "zero_point", "swap_rgb"}:
+        return None
+    return _hint(changes, "REFERENCE")
+
+
 def hints(actual: Tensor, reference: Tensor, result: Comparison) -> list[str]:
     with np.errstate(all="ignore"):
-        if changes := _best_reading(actual, reference):
-            return [_hint(changes)]
         if _overflows_fp16(actual, reference, result):
             return [
                 "FP16 overflow: the reference passes 65504 where ACTUAL is infinite or saturated. "
                 "Keep that layer in FP32 or rescale it; --allow-nonfinite judges the finite rest."
             ]
-    return []
+        if changes := _best_reading(actual, reference):
+            return [_hint(changes)]
+        return list(filter(None, [_reference_hint(actual, reference)]))
 
 
 def size_hints(actual: Tensor, reference: Tensor) -> str:
@@ -148,6 +163,14 @@ def size_hints(actual: Tensor, reference: Tensor) -> str:
     if not reference.fits:
         return "Check --shape, --ref-dtype and --ref-layout."
     with np.errstate(all="ignore"):
+        # Without a shape, the reference's type set the length. It may be the one at fault.
+        for dtype in (actual.dtype, "float16") if reference.encoding.dtype is None else ():
+            flat = 1, 1, 1, reference.storage.size_bytes // item_bytes(dtype)
+            ours, theirs = (
+                replace(t, shape=flat) for t in (actual, reference.recoded(dtype=dtype))
+            )
+            if ours.fits and theirs.fits and _best_reading(ours, theirs) == {}:
+                return _hint({"dtype": dtype}, "REFERENCE")
         if changes := _best_reading(actual, reference):
             return _hint(changes)
     advice = "Check --dtype, --ref-dtype and that the file is whole."

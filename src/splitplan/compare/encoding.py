@@ -68,6 +68,8 @@ class Encoding:
 def parse_encoding(prefix: str = "", **options: Any) -> Encoding:
     """An encoding from the options of one side, whose flags start with `--` and `prefix`."""
     given = {key: value for key, value in options.items() if value is not None}
+    if isinstance(dtype := given.get("dtype"), np.dtype) and dtype.byteorder == ">":
+        given.setdefault("byte_order", "big")
     for key, value in given.items():
         flag = f"--{prefix}{key.replace('_', '-')}"
         if key not in Encoding.__dataclass_fields__:

@@ -1,6 +1,9 @@
 """Agreeing on one logical shape for two stored tensors. Nothing is broadcast or truncated."""
 
 import math
+import re
+
+import numpy as np
 
 from splitplan.compare.diagnose import size_hints
 from splitplan.compare.encoding import Encoding, Shape, as_nchw, item_bytes
@@ -8,6 +11,8 @@ from splitplan.compare.storage import Storage
 from splitplan.compare.tensor import Tensor, declared_encoding
 from splitplan.errors import InputError
 from splitplan.units import format_shape
+
+_TEXT, _TEXT_BYTES = re.compile(rb"(?:\xef\xbb\xbf)?[\s\d.,;eE+\-\[\]naif]+"), 12
 
 Side = tuple[Storage, Encoding]
 
@@ -22,7 +27,7 @@ def _declared_shape(storage: Storage, encoding: Encoding) -> Shape | None:
         return None
     if encoding.layout == "NHWC":
         return (shape[0], shape[3], shape[1], shape[2]) if len(shape) == 4 else None
-    return shape
+    return shape or (1,)
 
 
 def logical_shape(sides: list[Side], shape: Shape | None) -> Shape:
@@ -40,6 +45,8 @@ def logical_shape(sides: list[Side], shape: Shape | None) -> Shape:
         )
     if shape is None and (shaped or declared):
         shape = (shaped or declared)[-1][1]
+    if shape and len(shape) == 2 and any(encoding.row_stride for _, encoding in sides):
+        shape = (1, 1, *shape)  # a matrix's rows run along its last axis
     for _, encoding in sides:
         rows_only = encoding.layout == "NCHW" and not encoding.swap_rgb
         if encoding.needs_shape and (shape is None or (len(shape) != 4 and not rows_only)):
@@ -52,6 +59,11 @@ def logical_shape(sides: list[Side], shape: Shape | None) -> Shape:
 
 def view(side: Side, shape: Shape) -> Tensor:
     storage, encoding = side
+    if storage.dtype is None and encoding.dtype is None and storage.size_bytes >= _TEXT_BYTES:
+        head = np.empty(min(storage.size_bytes, 4096), np.uint8)
+        storage.read_into(head, 0)
+        if _TEXT.fullmatch(head.tobytes()) and re.search(rb"\d[\s,;]", head.tobytes()):
+            raise InputError(f"{storage.name} looks like text. Save it as .npy, or give its dtype.")
     return Tensor(storage, declared_encoding(storage, encoding), as_nchw(shape))
 
 
@@ -65,8 +77,6 @@ def describe(tensor: Tensor) -> str:
 def pair(first: Side, second: Side, shape: Shape | None) -> tuple[Tensor, Tensor, Shape, list[str]]:
     """The actual and the reference tensor, their logical shape, and what was assumed."""
     shape = logical_shape([first, second], shape)
-    if len(shape) == 2 and (first[1].row_stride or second[1].row_stride):
-        shape = (1, 1, *shape)  # a matrix's rows run along its last axis
     actual, reference = view(first, shape), view(second, shape)
     notes = []
     halved = actual.recoded(dtype="float16")
@@ -74,6 +84,10 @@ def pair(first: Side, second: Side, shape: Shape | None) -> tuple[Tensor, Tensor
         actual = halved
         notes.append(
             f"{actual.storage.name} is half the size of float32, so it was read as float16."
+        )
+    elif actual.encoding.dtype is None and reference.encoding.dtype is None:
+        notes.append(
+            "Both files were read as float32; for other types give --dtype and --ref-dtype."
         )
     if not (actual.fits and reference.fits):
         wrong = reference if actual.fits else actual

@@ -34,6 +34,9 @@ class Constants:
         self.opset = max(o.version for o in self.opsets if o.domain in ("", "ai.onnx"))
         self.ir_version = max(model.ir_version, _FIRST_IR_WITH_PLAIN_INITIALIZERS)
         self.stored = {tensor.name: tensor for tensor in model.graph.initializer}
+        self.locations = {
+            e.value for t in self.stored.values() for e in t.external_data if e.key == "location"
+        }
         self._load_weight = load_weight
         self._makers: dict[str, tuple[int, NodeProto]] = {}
 

@@ -17,6 +17,7 @@ from splitplan.hardware.counts import (
 CONVOLUTIONS = ("Conv", "ConvInteger", "QLinearConv", "ConvTranspose")
 PRODUCTS = ("Gemm", "MatMul", "MatMulInteger", "QLinearMatMul")
 _FREE = ("Identity", "Cast")
+_OPAQUE = ("Einsum", "LSTM", "GRU", "RNN", "Attention", "DeformConv", "Loop", "Scan")
 _WEIGHTED = (*CONVOLUTIONS, *PRODUCTS, "PRelu")
 
 
@@ -57,6 +58,17 @@ def _parameters(node: Node, graph: Graph) -> dict[str, int]:
         return {}
     sizes = {name: graph.tensors[name].size for name in names if name in graph.constants}
     return {name: size for name, size in sizes.items() if weighted or size > 1}
+
+
+def uncounted(graph: Graph) -> list[Node]:
+    """Nodes that may be heavy, but whose work is not known."""
+    return [
+        node
+        for node in graph.nodes
+        if node.op in _OPAQUE
+        or "." in node.op
+        or (node.op in _WEIGHTED and graph.tensors[node.outputs[0]].shape is None)
+    ]
 
 
 def count_graph(graph: Graph) -> Counts:

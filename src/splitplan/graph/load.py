@@ -1,7 +1,9 @@
 """From a model's name to its graph, or to its counts."""
 
+import warnings
+
 from splitplan.files import PathLike
-from splitplan.graph.counting import count_graph
+from splitplan.graph.counting import count_graph, uncounted
 from splitplan.graph.network import Graph
 from splitplan.graph.rules.table import assign_rules
 from splitplan.graph.shapes import resolve
@@ -19,6 +21,12 @@ from splitplan.hardware.counts import Counts
 def graph_of(source: Source, shapes: Shapes) -> Graph:
     graph = resolve(source, shapes)
     assign_rules(graph)
+    if unknown := uncounted(graph):
+        warnings.warn(
+            f"Counts and predictions leave out the arithmetic of {len(unknown)} nodes, the "
+            f"first being {unknown[0].name} ({unknown[0].op}).",
+            stacklevel=1,
+        )
     return graph
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 if TYPE_CHECKING:
-    from onnx import NodeProto
+    from onnx import NodeProto, TypeProto
 
     from splitplan.graph.constants import Constants
     from splitplan.graph.shard import ShardBuilder
@@ -37,6 +37,7 @@ class Tensor:
     name: str
     dtype: np.dtype[Any]
     shape: tuple[int, ...] | None
+    declared: "TypeProto"
     axis: int | None = None
     rows: int = 1
     combine: str | None = None

@@ -10,16 +10,17 @@ import onnx
 from onnx import GraphProto, NodeProto, TensorProto, TypeProto, helper, numpy_helper
 
 from splitplan.errors import InputError, suggestion
+from splitplan.graph import contrib
 from splitplan.graph.constants import Constants, inputs_of
 from splitplan.graph.network import Graph, Node, Tensor
-from splitplan.graph.rules.windows import POOLS, pooled_shape
+from splitplan.graph.rules.windows import POOLS, pooled_shape, windows_of
 from splitplan.graph.source import Shapes, Source
 from splitplan.units import format_shape
 
 MIN_OPSET = 7
 MAX_NODES = 50_000
 MAX_ELEMENTS = 2**34
-_RUNTIME_DOMAINS = ("", "ai.onnx", "ai.onnx.ml", "com.microsoft")
+_RUNTIME_DOMAINS = ("", "ai.onnx", "ai.onnx.ml", contrib.DOMAIN)
 _SHAPED_BY_FLOATS = ("Resize", "Upsample", "Range")
 _SHAPE_DATA_SIZE = 32
 
@@ -89,7 +90,9 @@ class _Resolver:
     def define(self, name: str, kind: TypeProto) -> None:
         element = kind.tensor_type.elem_type or TensorProto.FLOAT
         self.types[name] = kind
-        self.tensors[name] = Tensor(name, helper.tensor_dtype_to_np_dtype(element), _static(kind))
+        self.tensors[name] = Tensor(
+            name, helper.tensor_dtype_to_np_dtype(element), _static(kind), kind
+        )
         if self.tensors[name].size > MAX_ELEMENTS:
             raise InputError(f"{name} has more than the limit of {MAX_ELEMENTS:,} elements.")
 
@@ -128,7 +131,7 @@ class _Resolver:
                 continue
             self.define(name, kind)
             dims = [d.dim_value for d in kind.tensor_type.shape.dim if d.HasField("dim_value")]
-            if not constant and min(dims, default=1) < 1:
+            if node.op in POOLS and min(dims, default=1) < 1:
                 raise InputError(f"The input is too small: node {node.name} would give nothing.")
         return not constant
 
@@ -139,6 +142,10 @@ class _Resolver:
                 f"Node {node.name} ({node.proto.op_type}) is in the unknown operator domain "
                 f"{domain!r}. Export the model with standard operators."
             )
+        if (twin := contrib.twin_of(node.proto)) and all(
+            self.tensors[n].shape is not None for n in names
+        ):
+            return self._infer_twin(node, node.inputs[twin.data])
         if domain not in ("", "ai.onnx") or not all(
             self.types[n].WhichOneof("value") for n in names
         ):
@@ -171,6 +178,20 @@ class _Resolver:
                 f"Node {node.name} ({node.op}) cannot take {shapes}: {cause}"
             ) from None
 
+    def _infer_twin(self, node: Node, names: list[str]) -> dict[str, TypeProto]:
+        """The standard operator's shape, on floats, with the type of the first data input."""
+        schema = onnx.defs.get_schema(node.op)
+        settings = {
+            key: value for key, value in node.attributes.items() if key in schema.attributes
+        }
+        twin = helper.make_node(node.op, names, node.outputs, **settings)
+        floats = {
+            n: helper.make_tensor_type_proto(TensorProto.FLOAT, self.tensors[n].dims) for n in names
+        }
+        inferred = onnx.shape_inference.infer_node_outputs(schema, twin, floats)
+        inferred[node.outputs[0]].tensor_type.elem_type = self.types[names[0]].tensor_type.elem_type
+        return inferred
+
     def check_sizes(self, node: Node) -> None:
         """Mismatches that ONNX's inference lets through, as a wrong --input-shape causes."""
         shapes = [self.tensors[name].shape for name in (*node.inputs[:2], node.outputs[0]) if name]
@@ -181,6 +202,10 @@ class _Resolver:
             raise InputError(
                 f"Node {node.name} cannot take {source[1]} channels. Check --input-shape."
             )
+        if node.op == "Conv":
+            windows = zip(windows_of(node, list(second[2:]), source[2:]), source[2:], strict=True)
+            if any(w.pad_before + side + w.pad_after < w.size for w, side in windows):
+                raise InputError(f"The input is too small: node {node.name} would give nothing.")
         if node.op == "Reshape" and math.prod(source) != math.prod(result):
             raise InputError(
                 f"Node {node.name} cannot reshape {format_shape(source)} to "
@@ -204,6 +229,8 @@ def resolve(source: Source, shapes: Shapes) -> Graph:
     inputs = {value.name: value.type for value in model.graph.input if value.name not in constants}
     by_place = {f"#{place}": name for place, name in enumerate(inputs)}
     given = {by_place.get(key, key): shape for key, shape in shapes.items()}
+    if len(given) < len(shapes):
+        raise InputError("--input-shape: one input is given twice.")
     if unknown := [name for name in given if name not in inputs]:
         raise InputError(f"--input-shape: no input {unknown[0]}. {suggestion(unknown[0], inputs)}")
     resized = any(_static(inputs[name]) not in (None, shape) for name, shape in given.items())
@@ -221,6 +248,7 @@ def resolve(source: Source, shapes: Shapes) -> Graph:
         own = [name for name in proto.output if name in used]
         name = proto.name if proto.name and repeats[proto.name] == 1 else own[0]
         op = proto.op_type if proto.domain in ("", "ai.onnx") else f"{proto.domain}.{proto.op_type}"
+        op = twin.op if (twin := contrib.twin_of(proto)) else op
         node = Node(name, op, proto, _attributes(proto), inputs_of(proto), own)
         if resolver.visit(node):
             resolver.check_sizes(node)
@@ -228,9 +256,23 @@ def resolve(source: Source, shapes: Shapes) -> Graph:
     if missing := [name for name in outputs if name not in resolver.types]:
         raise InputError(f"Nothing produces the output {missing[0]}. Export the model again.")
     for name in outputs:
+        if (
+            name in declared
+            and resolver.tensors[name].shape is None
+            and _dims(resolver.types[name]) is None
+        ):
+            resolver.tensors[name].declared = declared[name]
         if name in constants:  # a node stands for it, so that some device delivers it
             copy = helper.make_node("Identity", [name], [name])
             nodes.append(Node(name, "Identity", copy, {}, [name], [name]))
+    if odd := [
+        name
+        for name in outputs
+        if name in declared and declared[name].WhichOneof("value") not in (None, "tensor_type")
+    ]:
+        raise InputError(
+            f"The output {odd[0]} is not a tensor. Export the model with tensors only."
+        )
     if not nodes:
         raise InputError("The model computes nothing.")
     return Graph(nodes, resolver.tensors, list(inputs), outputs, constants)

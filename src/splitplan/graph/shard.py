@@ -11,8 +11,11 @@ from splitplan.graph.regions import Regions
 
 
 def describe(name: str, tensor: Tensor, rows: Rows | None = None) -> ValueInfoProto:
-    shape: list[int] | None = None if tensor.shape is None else list(tensor.shape)
-    if shape and rows and tensor.axis is not None:
+    if tensor.shape is None:
+        known = tensor.declared.WhichOneof("value")
+        return ValueInfoProto(name=name, type=tensor.declared if known else None)
+    shape = list(tensor.shape)
+    if rows and tensor.axis is not None:
         shape[tensor.axis] = rows.height
     return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(tensor.dtype), shape)
 
@@ -40,7 +43,8 @@ class ShardBuilder:
 
     def copy(self, node: Node, inputs: list[str], **changes: Any) -> None:
         """The node itself on other inputs. An attribute that is changed to None is left out."""
-        proto = NodeProto(name=node.name, op_type=node.proto.op_type, domain=node.proto.domain)
+        domain = node.proto.domain.removesuffix("ai.onnx")  # the checker knows it only as ""
+        proto = NodeProto(name=node.name, op_type=node.proto.op_type, domain=domain)
         proto.input.extend(inputs[: len(node.proto.input)] if node.barrier else inputs)
         proto.output.extend(
             f"{name}:copy" if name in self._graph.constants else name for name in node.proto.output

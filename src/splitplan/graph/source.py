@@ -49,6 +49,8 @@ def parse_input_shapes(given: InputShape) -> Shapes:
     shapes = {}
     for index, item in enumerate(map(str, items)):
         name, _, dims = item.rpartition("=")
+        if name in shapes:
+            raise InputError(f"--input-shape: {name} is given twice.")
         shapes[name or f"#{index}"] = parse_integers(dims, "--input-shape", "1x3x224x224", MAX_SIDE)
     return shapes
 
@@ -111,7 +113,7 @@ def _load_weight(model: Path, tensor: TensorProto) -> TensorProto:
     if not (model.parent / location).is_file():
         raise InputError(
             f"{model} lacks its weights: {tensor.name} belongs in {location}, which is not beside "
-            "it. Only planning works without them."
+            "it. Put the weights there to go on."
         )
     loaded = TensorProto()
     loaded.CopyFrom(tensor)

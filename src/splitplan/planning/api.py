@@ -21,7 +21,6 @@ from splitplan.planning.plan_file import (
     ModelEntry,
     anchored,
     load_blueprint,
-    model_file,
     save_blueprint,
 )
 from splitplan.planning.search import Progress, best_layout
@@ -45,7 +44,7 @@ class Plan(Summary):
     _blueprint: Blueprint
 
     def save(self, path: PathLike) -> None:
-        refuse_overwrite([path], [model_file(self._blueprint.model.path)])
+        refuse_overwrite([path], self._blueprint.files)
         save_blueprint(self._blueprint, path)
 
     def what_if(self, *, effort: float = 1.0, progress: Progress | None = None) -> WhatIf:
@@ -138,16 +137,17 @@ def plan(
 
 
 def verify(
-    plan: Plan | PathLike, input: "FrameLike" = None, *, tolerance: float = 1e-4
+    plan: Plan | PathLike, input: "FrameLike" = None, *, tolerance: float | None = None
 ) -> "Verification":
     """Interpret the plan's steps on `input`, or on a seeded frame, against the unsplit model."""
     from splitplan.planning.frames import make_frame
-    from splitplan.planning.verify import verify_steps
+    from splitplan.planning.verify import default_tolerance, verify_steps
 
-    if not tolerance >= 0:
+    if tolerance is not None and not tolerance >= 0:
         raise InputError(f"--tolerance: {tolerance} is not zero or more.")
     blueprint = blueprint_of(plan)
     frame = make_frame(blueprint.graph, input)
+    tolerance = default_tolerance(blueprint.graph) if tolerance is None else tolerance
     return verify_steps(blueprint.graph, *lower_blueprint(blueprint), frame, tolerance)
 
 

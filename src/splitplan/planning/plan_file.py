@@ -11,9 +11,9 @@ import msgspec
 
 from splitplan.errors import InputError
 from splitplan.files import PathLike, read_text, write_file
-from splitplan.graph.load import load_graph
+from splitplan.graph.load import graph_of
 from splitplan.graph.network import Graph
-from splitplan.graph.source import is_builtin, is_module
+from splitplan.graph.source import is_builtin, is_module, open_source, parse_input_shapes
 from splitplan.hardware.cluster import Cluster, check_cluster
 from splitplan.planning.layout import Layout, Stage, fault, stage_height
 from splitplan.planning.lowering import LEADER
@@ -55,6 +55,16 @@ class Blueprint:
     graph: Graph
     cluster: Cluster
     layout: Layout
+
+    @property
+    def files(self) -> list[PathLike]:
+        """The model's file and its external weights, which no output may replace."""
+        file = model_file(self.model.path)
+        return (
+            [file, *(Path(file).parent / name for name in self.graph.constants.locations)]
+            if file
+            else []
+        )
 
 
 def model_file(model: PathLike) -> str | None:
@@ -142,10 +152,13 @@ def load_blueprint(path: PathLike) -> Blueprint:
     )
     if (file := model_file(model.path)) and not Path(file).is_file():
         raise InputError(f"{path} names the model {file}, which is not there. Move them together.")
-    graph, source = load_graph(
-        model.path, {name: dims for name, dims in model.input_shapes.items() if dims}
-    )
+    shapes = {name: dims for name, dims in model.input_shapes.items() if dims}
+    source = open_source(model.path, shapes)
     weights = model.weights_sha256 and source.weights_sha256()
     if source.sha256 != model.sha256 or weights not in (None, model.weights_sha256):
         raise InputError(f"{model.path} has changed since {path} was planned. Plan again.")
+    try:
+        graph = graph_of(source, parse_input_shapes(shapes))
+    except InputError as error:
+        raise InputError(f"{path}: its input_shapes do not suit the model. {error}") from None
     return Blueprint(model, graph, entry.cluster, _layout(entry, graph, path))

@@ -5,6 +5,7 @@ from collections import Counter
 from dataclasses import dataclass, replace
 
 from splitplan.graph.counting import flops_and_macs
+from splitplan.graph.network import Graph
 from splitplan.planning.baselines import LABELS, lower_bound_s
 from splitplan.planning.layout import Layout
 from splitplan.planning.simulator import Outcome, Simulator
@@ -123,11 +124,19 @@ def _losses_s(simulator: Simulator, layout: Layout, outcome: Outcome) -> dict[st
     return {cause: max(0.0, float(loss)) for cause, loss in losses.items()}
 
 
-def _reason(outcome: Outcome, single: Baseline, losses_s: dict[str, float]) -> str:
+def _reason(graph: Graph, outcome: Outcome, single: Baseline, losses_s: dict[str, float]) -> str:
     if len(outcome.schedule) == 1:
         return "There is one device, so nothing is split."
     if not single.fits_memory and outcome.latency_s > single.latency_s:
         return "Memory limits the plan: it is split so as to fit, not to be faster."
+    flops = [
+        (flops_and_macs(node, graph)[0], node.rows > 1 and index < graph.last_start)
+        for index, node in enumerate(graph.nodes)
+    ]
+    if 2 * sum(count for count, cuttable in flops if cuttable) < sum(count for count, _ in flops):
+        return (
+            "Most of the work cannot be cut by rows: it is in barriers, or on tensors without rows."
+        )
     if single.latency_s < WORTHWHILE_SPEEDUP * outcome.latency_s:
         return (
             "Splitting does not pay here: exchanges and calls cost about what they save, or more."
@@ -199,7 +208,7 @@ def summarise(
         speedup=speedup(outcome),
         lower_bound_s=lower_bound_s(simulator),
         split_flops_fraction=_split_fraction(simulator, outcome),
-        reason=_reason(outcome, baselines[0], losses_s),
+        reason=_reason(graph, outcome, baselines[0], losses_s),
         losses_s=losses_s,
         baselines=baselines,
         order=layout.order,

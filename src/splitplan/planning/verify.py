@@ -34,7 +34,14 @@ class Verification:
 
     passed: bool
     max_relative_error: float
+    tolerance: float
     first_difference: Difference | None
+
+
+def default_tolerance(graph: Graph) -> float:
+    """A band may round a value the other way, which in FP16 or int8 is a whole step."""
+    made = (graph.tensors[name].dtype for node in graph.nodes for name in node.outputs)
+    return 2e-2 if any(dtype.name in ("float16", "int8", "uint8") for dtype in made) else 1e-4
 
 
 def _interpret(
@@ -97,7 +104,7 @@ def verify_steps(
     except MissingRows as error:
         rows = error.band.start, error.band.stop - 1
         cause = "a device reads rows that it neither holds nor was sent"
-        return Verification(False, math.inf, Difference(error.band.tensor, rows, cause))
+        return Verification(False, math.inf, tolerance, Difference(error.band.tensor, rows, cause))
 
     worst, first = 0.0, None
     for name, reference in expected.items():
@@ -113,4 +120,4 @@ def verify_steps(
                 rows = (int(wrong.min()), int(wrong.max())) if wrong.size else rows
             first = Difference(name, rows, f"the error is {relative:.3g} of the largest value")
     passed = worst <= tolerance
-    return Verification(passed, worst, None if passed else first)
+    return Verification(passed, worst, tolerance, None if passed else first)

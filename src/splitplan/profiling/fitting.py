@@ -73,6 +73,10 @@ def fit(name: str, samples: Sequence[Sample], groups: Groups, facts: dict[str, s
     if not 1e-9 <= flop_s / SLOPE_UNIT_S <= 1e9:
         raise InputError("The times do not rise with the FLOPs, so no latency model fits them.")
     prices, error = _fit_groups(samples, groups)
+    if not any(
+        price for group, price in zip(groups, prices, strict=True) if group[0] in FLOP_TERMS
+    ):
+        raise InputError("These timings cannot show the cost of a FLOP. Time larger operators.")
     prices_s = {term: price for group, price in zip(groups, prices, strict=True) for term in group}
     said = "unknown" if error is None else f"{error:.0%} median"
     facts = facts | {"error": f"{said}, on {len(samples)} samples held out in turn"}

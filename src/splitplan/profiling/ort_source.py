@@ -8,6 +8,7 @@ import os
 import tempfile
 import threading
 import time
+import warnings
 from collections.abc import Hashable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
@@ -30,7 +31,7 @@ class OrtSource:
         self.identity: Hashable = id(session)
         self._session, self._feeds, self._attached = session, warm_up, ExitStack()
         self._name = name or session.get_modelmeta().graph_name
-        self._lock = threading.Lock()
+        self._lock, self._used = threading.Lock(), False
 
     def attach(self, pipe: int, cleanup: ExitStack) -> None:
         self._pipe = pipe
@@ -44,6 +45,8 @@ class OrtSource:
 
     def detach(self) -> None:
         self._attached.close()
+        if not self._used:
+            warnings.warn("Nothing was recorded: only the session's `run` is.", stacklevel=1)
 
     def _make_twin(self) -> None:
         session, start = self._session, time.perf_counter()
@@ -71,6 +74,7 @@ class OrtSource:
 
     def _run(self, output_names: Any, input_feed: Any, run_options: Any = None) -> Any:
         with self._lock:
+            self._used = True
             results = self._twin.run(output_names, input_feed, run_options)
             if time.perf_counter() > self._replace_at:
                 self._feeds = input_feed

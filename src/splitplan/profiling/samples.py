@@ -44,6 +44,8 @@ def _find_columns(headers: list[str]) -> Columns | None:
         for i, h in enumerate(headers)
         if pattern.fullmatch(h)
     }
+    if len(found) == 2 and len(times := list(filter(_TIME.fullmatch, headers))) > 1:
+        raise InputError(f"--from: {' and '.join(times)} are both times. Keep one of the columns.")
     return found if len(found) == 2 else None
 
 

@@ -1,6 +1,7 @@
 """Saved profiles: splitplan's JSON Lines and CSV, ONNX Runtime's JSON, and msprof's CSV."""
 
 import re
+import warnings
 from collections.abc import Iterator
 from decimal import Decimal
 from pathlib import Path
@@ -61,11 +62,13 @@ def _from_csv(file: IO[str], name: str) -> Iterator[Record]:
         if key in sheet.columns
         and (match := re.fullmatch(_HEADERS[key], sheet.headers[sheet.columns[key]]))
     }
+    untimed = 0
     for row in sheet:
         _check_format(row.get("format") or FORMAT_VERSION, name)
         if not row["type"] and re.fullmatch(r"(grand )?(total|sum)?:?", row["name"], re.IGNORECASE):
             continue  # a spreadsheet's line of totals
         if (duration := sheet.number(row["duration"])) is None:
+            untimed += 1
             continue
         duration *= unit_ns["duration"]
         # A spreadsheet rounds a start to a few digits and an exponent, which is worse than none.
@@ -86,6 +89,8 @@ def _from_csv(file: IO[str], name: str) -> Iterator[Record]:
             input_shapes=_shapes(row.get("inputs", "")),
             output_shapes=_shapes(row.get("outputs", "")),
         )
+    if untimed:
+        warnings.warn(f"{name}: rows without a duration were left out: {untimed:,}.", stacklevel=1)
 
 
 def _from_json_lines(file: IO[str], name: str) -> Iterator[Record]:
@@ -108,6 +113,9 @@ def _files(path: Path) -> list[Path]:
     slices = sorted(path.glob("op_summary*.csv"), key=lambda file: natural_order(file.name))
     if not slices:
         raise InputError(f"{path} holds no op_summary*.csv. Name a file.")
+    numbers = {match[1] for file in slices if (match := re.search(r"_slice_(\d+)", file.name))}
+    if len(slices) > max(1, len(numbers)):
+        raise InputError(f"{path} holds several exports, such as {slices[0].name}. Name one.")
     return slices
 
 
@@ -116,6 +124,8 @@ def read_records(path: PathLike) -> Iterator[Record]:
     for part in _files(Path(path)):
         with reading(part), part.open(encoding="utf-8-sig", newline="") as file:
             lead = file.read(4096).lstrip()
+            if not lead or re.match(r'{\s*"(otherData|traceEvents)"', lead):
+                raise InputError(f"{part} is {'a trace, not a profile' if lead else 'empty'}.")
             file.seek(0)
             read = read_profile if re.match(r"\[\s*[{\]]", lead) else _from_csv
             for record in (_from_json_lines if lead.startswith("{") else read)(file, str(part)):

@@ -46,7 +46,7 @@ def show_counts(counts: Counts) -> None:
     rows = [
         [
             layer.name if layer.name == layer.type else f"{layer.name} ({layer.type})",
-            format_shape(layer.output_shape),
+            format_shape(layer.output_shape) if layer.output_shape else "",
             *(f"{number:,}" for number in (layer.flops, layer.macs, layer.params)),
         ]
         for layer in counts.layers

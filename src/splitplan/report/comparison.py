@@ -7,7 +7,7 @@ import numpy as np
 
 from splitplan.compare.dumps import DumpComparison, TensorResult
 from splitplan.compare.verdict import Comparison
-from splitplan.report.terminal import bar, printable, say, show_table
+from splitplan.report.terminal import bar, console, printable, say, show_table
 from splitplan.units import format_shape
 
 
@@ -43,7 +43,10 @@ def _say_reasons(result: Comparison) -> None:
     for failure in result.failures:
         say(failure, "red")
     for hint in result.hints:
-        say(f"Hint: {hint}", "yellow")
+        cause, _, flags = hint.partition(" rerun with ")
+        say(f"Hint: {cause}", "yellow")
+        if flags:
+            console().print(f"  rerun with {flags}", style="yellow", soft_wrap=True)
 
 
 def show_comparison(result: Comparison) -> None:
@@ -75,7 +78,7 @@ def show_dumps(result: DumpComparison) -> None:
     show_table(headers, map(_tensor_row, result.tensors))
     say()
     if notes := [n for t in result.tensors if t.comparison for n in t.comparison.notes]:
-        say(notes[0] + f" So were {len(notes) - 1} more." * (len(notes) > 1))
+        say(notes[0] + f" ({len(notes)} pairs have such a note.)" * (len(notes) > 1))
     for side, files in (
         ("ACTUAL", result.unpaired_actual),
         ("REFERENCE", result.unpaired_reference),

@@ -121,7 +121,10 @@ def show_what_if(result: WhatIf, devices: int) -> None:
 def show_verification(result: "Verification") -> None:
     if (difference := result.first_difference) is None:
         say("PASS: the outputs equal those of the unsplit model.", "bold green")
-        say(f"Their largest error is {result.max_relative_error:.2g} of their largest value.")
+        say(
+            f"Their largest error is {result.max_relative_error:.2g} of their largest value; "
+            f"the tolerance is {result.tolerance:g}."
+        )
     else:
         first, last = difference.rows
         say(f"FAIL at {difference.tensor}, rows {first} to {last}: {difference.cause}.", "bold red")

@@ -14,7 +14,6 @@ from splitplan.errors import InputError
 from splitplan.files import PathLike, reading, refuse_overwrite, replacing
 from splitplan.planning.api import Plan
 from splitplan.planning.frames import Frame, make_frame
-from splitplan.planning.plan_file import model_file
 from splitplan.planning.search import Progress
 from splitplan.runtime.runner import Runner, RunResult
 
@@ -74,9 +73,7 @@ def run_files(
         raise InputError(f"--repeat: {repeat} is not between 1 and {MAX_REPEAT:,}.")
     blueprint = runner.plan._blueprint
     tasks = _tasks(source, target, blueprint.graph.outputs)
-    refuse_overwrite(
-        [out for _, out in tasks], [model_file(blueprint.model.path), *(f for f, _ in tasks)]
-    )
+    refuse_overwrite([out for _, out in tasks], [*blueprint.files, *(f for f, _ in tasks)])
     with ExitStack() as stack:
         for number, (file, output) in enumerate(tasks):
             frame = make_frame(blueprint.graph, file)

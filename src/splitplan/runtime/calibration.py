@@ -30,6 +30,7 @@ from splitplan.units import parse_duration_s
 
 DEFAULT_DURATION = "40s"
 _MAX_DURATION_S = 600
+_POOR_FIT = 0.25
 _NAME = re.compile(r"\w[\w+.#-]{0,99}")
 
 Rounds = list[list[float]]
@@ -76,6 +77,8 @@ class _Destination:
     def save(self, result: Fit, warnings: list[str]) -> Calibrated:
         path = self.path(result.model.name)
         write_file(path, format_latency_model(result.model))
+        if (result.error or 0) > _POOR_FIT:
+            warnings = [*warnings, "The fit is poor, so treat its predictions as rough."]
         return Calibrated(
             result.model.name, str(path), result.error, result.flops_only_error, warnings
         )

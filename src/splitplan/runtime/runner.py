@@ -102,10 +102,12 @@ class Runner:
         self._open = False
         self._stop()
 
-    def infer(self, frame: FrameLike = None) -> Frame:
+    def infer(self, frame: FrameLike) -> Frame:
         """The outputs by name, for an array, a mapping of arrays, or a file."""
         if not self._open:
             raise InputError("Use a Runner inside `with`, which starts and ends its ranks.")
+        if frame is None:  # what a failed camera read gives
+            raise InputError("The frame is None.")
         replies = self._surviving(make_frame(self.plan._blueprint.graph, frame))
         self._frames += 1
         self._times_s.append(replies[LEADER].seconds)

@@ -74,6 +74,10 @@ def resize(site: Site) -> Rule:
         raise Barrier("its rounding cannot be reproduced on a band")
     operator, axis, name = _Resize(site), site.axis, site.result.name
     before, after = site.source.rows, site.result.dims[axis]
+    sides = zip(operator.target, site.source.dims, site.result.dims, strict=True)
+    if operator.scales and any(scale != 1 and old == new for scale, old, new in sides):
+        # The engine copies when no side changes, so a band would be resampled unlike the whole.
+        raise Barrier("it resamples a side without changing its length")
     upper, weight = operator.blend()
     lower = np.minimum(upper + (weight > 0), before - 1)
     factor = after // before

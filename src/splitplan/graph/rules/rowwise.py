@@ -73,7 +73,9 @@ def concat(site: Site) -> Rule:
     axis = next(t.axis for t in site.operands.values() if t.axis is not None)
     if axis == site.get("axis") % len(site.result.dims):
         raise Barrier("it joins along the rows")
-    return Rule(axis, dict.fromkeys(site.operands, axis))
+    return Rule(
+        axis, {i: axis for i, t in site.operands.items() if len(t.dims) > axis and t.dims[axis] > 1}
+    )
 
 
 def gather(site: Site) -> Rule:

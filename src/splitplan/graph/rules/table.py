@@ -50,7 +50,8 @@ def _preferred_axes(graph: Graph) -> dict[str, int]:
     for node in reversed(graph.nodes):
         rank, wanted = len(graph.tensors[node.outputs[0]].dims), axes.get(node.outputs[0])
         if RULES.get(node.op) in (windows.sliding, windows.transposed):
-            axes[node.inputs[0]] = 2
+            sides = graph.tensors[node.inputs[0]].dims[2:]
+            axes[node.inputs[0]] = 2 + next((i for i, side in enumerate(sides) if side > 1), 0)
         elif wanted is not None and node.op == "Transpose":
             axes[node.inputs[0]] = node.attributes.get("perm", range(rank)[::-1])[wanted]
         elif wanted is not None:
@@ -65,6 +66,8 @@ def _find_rule(node: Node, graph: Graph) -> Rule | None:
     tensors = [*site.operands.values(), *(graph.tensors[name] for name in node.outputs)]
     if any(tensor.shape is None for tensor in tensors):
         raise Barrier("a shape is not known before it runs")
+    if not all(tensor.size for tensor in tensors if tensor.name not in graph.constants):
+        raise Barrier("one of its tensors is empty")
     if node.op not in RULES:
         raise Barrier("the operator has no row rule")
     if any(tensor.axis is not None for tensor in site.operands.values()):
