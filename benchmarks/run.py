@@ -10,15 +10,13 @@ from lab import LOCAL_LINK, Whole, json_of, network
 
 import splitplan
 
-ROUNDS, FRAMES = 4, 5
+ROUNDS, FRAMES = 7, 5
 
 
 def against_threads(model):
     one, two = Whole(model, 1), Whole(model, 2)
-    slope = one.seconds() / splitplan.count_model(model).flops / 1e-10
-    Path("liner_model", f"{model}.txt").write_text(f"{slope}-0.0005")
     threaded = []
-    with splitplan.Runner(splitplan.plan(model, [model] * 2, **LOCAL_LINK), threads=1) as runner:
+    with splitplan.Runner(splitplan.plan(model, "here,here", **LOCAL_LINK), threads=1) as runner:
         for _ in range(ROUNDS):
             threaded.append(two.seconds(FRAMES))
             time.sleep(0.3)  # its threads spin on for a while
@@ -34,7 +32,7 @@ def against_threads(model):
 def against_edgedi(boards, model, rate):
     boards.shape(rate)
     Path("c.toml").write_text(
-        boards.cluster(model, top=f'bandwidth="{rate}"\nlink_latency="0.1ms"')
+        boards.cluster("here", top=f'bandwidth="{rate}"\nlink_latency="0.1ms"')
     )
     times = {}
     for strategy in ("best", "edgedi", "edgedi_tuned"):
@@ -59,7 +57,7 @@ def memory():
 
 with tempfile.TemporaryDirectory() as folder:
     os.chdir(folder)
-    Path("liner_model").mkdir()
+    splitplan.calibrate("here", threads=1, duration="10s")
     for name in ("resnet50", "vgg16"):
         against_threads(name)
     memory()
