@@ -20,6 +20,8 @@ import onnxruntime.datasets
 Feeds = dict[str, NDArray[Any]]
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4
 VERSION: str = onnxruntime.__version__
+# Errors only. It would repeat a warning, such as of a deprecated attribute, for every shard.
+onnxruntime.set_default_logger_severity(3)
 
 
 @contextmanager

@@ -128,11 +128,36 @@ def test_a_missing_halo_row_fails():
     assert (result.first_difference.tensor, result.first_difference.rows) == ("x", (15, 15))
 
 
-def test_a_wrong_rule_names_the_first_tensor_and_rows(monkeypatch):
-    def shifted(self, rows):
-        shift = rows.start > 0
-        return Rows(self.first[rows.start] - shift, self.stop[rows.stop - 1] - shift)
+def shifted(self, rows):
+    """A wrong `Reach.required`."""
+    shift = rows.start > 0
+    return Rows(self.first[rows.start] - shift, self.stop[rows.stop - 1] - shift)
 
+
+@pytest.mark.parametrize("wrong", [False, True])
+def test_a_saturated_output_is_judged_by_its_own_rounding(wrong, monkeypatch):
+    net = Net((1, 4, 32, 32))
+    features = net.conv(4)
+    net.add("GlobalAveragePool")
+    net.add("Add", features)
+    net.add("Sub", np.float32(14))
+    net.add("Sigmoid")
+    graph, _ = load_graph(net.save())
+    if wrong:
+        monkeypatch.setattr(Reach, "required", shifted)
+    result = verify_steps(graph, *lowered(graph, even_layout(graph, 3)), net.feeds, None)
+    assert result.passed != wrong
+    assert 1e-4 < result.tolerance <= 0.02
+
+
+def test_a_steady_output_keeps_the_strict_tolerance():
+    net = small_cnn()
+    graph, _ = load_graph(net.save())
+    result = verify_steps(graph, *lowered(graph, even_layout(graph, 3)), net.feeds, None)
+    assert (result.passed, result.tolerance) == (True, 1e-4)
+
+
+def test_a_wrong_rule_names_the_first_tensor_and_rows(monkeypatch):
     net = small_cnn()
     graph, _ = load_graph(net.save())
     monkeypatch.setattr(Reach, "required", shifted)

@@ -13,7 +13,9 @@ from splitplan.report.plan import show_verification
     "--input", "frame", metavar="FILE", help="A .npy, .npz or raw frame.  [default: seeded]"
 )
 @click.option(
-    "--tolerance", type=float, help="Of the largest value.  [default: 1e-4; 0.02 in FP16 or int8]"
+    "--tolerance",
+    type=float,
+    help="Of the largest value.  [default: 1e-4, or more where the model's own rounding needs it]",
 )
 @common.json_option
 def command(plan: str, frame: str | None, tolerance: float, as_json: bool) -> None:

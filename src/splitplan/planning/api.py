@@ -141,13 +141,12 @@ def verify(
 ) -> "Verification":
     """Interpret the plan's steps on `input`, or on a seeded frame, against the unsplit model."""
     from splitplan.planning.frames import make_frame
-    from splitplan.planning.verify import default_tolerance, verify_steps
+    from splitplan.planning.verify import verify_steps
 
     if tolerance is not None and not tolerance >= 0:
         raise InputError(f"--tolerance: {tolerance} is not zero or more.")
     blueprint = blueprint_of(plan)
     frame = make_frame(blueprint.graph, input)
-    tolerance = default_tolerance(blueprint.graph) if tolerance is None else tolerance
     return verify_steps(blueprint.graph, *lower_blueprint(blueprint), frame, tolerance)
 
 

@@ -18,6 +18,10 @@ from splitplan.planning.lowering import LEADER, Shards
 from splitplan.planning.steps import Band, Compute, Manifest, Receive, Send
 from splitplan.planning.store import MissingRows, Store
 
+_TOLERANCE, _COARSE_TOLERANCE = 1e-4, 2e-2
+_ROUNDING_MARGIN = 10
+"""A cut rounds differently in every layer, where a nudged input does so in the first alone."""
+
 
 @dataclass(frozen=True)
 class Difference:
@@ -30,18 +34,15 @@ class Difference:
 
 @dataclass(frozen=True)
 class Verification:
-    """The outputs decide. The tensors between stages show where a failure begins."""
+    """The outputs decide. The tensors between stages show where a failure begins.
+
+    `tolerance` is the widest of the outputs' own.
+    """
 
     passed: bool
     max_relative_error: float
     tolerance: float
     first_difference: Difference | None
-
-
-def default_tolerance(graph: Graph) -> float:
-    """A band may round a value the other way, which in FP16 or int8 is a whole step."""
-    made = (graph.tensors[name].dtype for node in graph.nodes for name in node.outputs)
-    return 2e-2 if any(dtype.name in ("float16", "int8", "uint8") for dtype in made) else 1e-4
 
 
 def _interpret(
@@ -83,14 +84,42 @@ def _relative_error(actual: Array, reference: Array) -> tuple[float, float]:
     return math.inf if result.nonfinite.unmatched else result.max_abs_error / largest, largest
 
 
-def verify_steps(
-    graph: Graph, manifest: Manifest, shards: Shards, frame: Frame, tolerance: float
-) -> Verification:
+def _nudged(values: Array) -> Array:
+    """Each value moved by one rounding step, up or down."""
+    if values.dtype.kind != "f":
+        return values
+    towards = np.random.default_rng(0).choice([-np.inf, np.inf], values.shape)
+    return np.asarray(np.nextafter(values, towards.astype(values.dtype)))
+
+
+def _reference(
+    graph: Graph, names: list[str], frame: Frame, tolerance: float | None
+) -> tuple[Frame, dict[str, float]]:
+    """These tensors in the unsplit model, and the tolerance for each."""
     # Both sides run unoptimised: a fusion on one side alone would round quantised values otherwise.
-    names = [name for name in manifest.tensors if name not in frame or name in graph.outputs]
     whole = Session(whole_model(graph, names).SerializeToString(), optimise=False)
     expected = dict(zip(names, whole.run(frame), strict=True))
-    del whole
+    made = {graph.tensors[name].dtype.name for node in graph.nodes for name in node.outputs}
+    if tolerance is None and made & {"float16", "int8", "uint8"}:
+        tolerance = _COARSE_TOLERANCE  # a band may round a value the other way, by a whole step
+    if tolerance is not None:
+        return expected, dict.fromkeys(names, tolerance)
+    # No cut can hold a tensor steadier than the model itself does. A saturated sigmoid's largest
+    # value, for one, may be only a thousand times its rounding error.
+    nudged = whole.run({name: _nudged(values) for name, values in frame.items()})
+    drifts = (_relative_error(*pair)[0] for pair in zip(nudged, expected.values(), strict=True))
+    return expected, {
+        name: min(max(_TOLERANCE, _ROUNDING_MARGIN * drift), _COARSE_TOLERANCE)
+        for name, drift in zip(names, drifts, strict=True)
+    }
+
+
+def verify_steps(
+    graph: Graph, manifest: Manifest, shards: Shards, frame: Frame, tolerance: float | None
+) -> Verification:
+    names = [name for name in manifest.tensors if name not in frame or name in graph.outputs]
+    expected, tolerances = _reference(graph, names, frame, tolerance)
+    widest = max(tolerances[name] for name in graph.outputs)
     stores, everything = (
         [Store(manifest.tensors) for _ in manifest.devices],
         Store(manifest.tensors),
@@ -104,20 +133,21 @@ def verify_steps(
     except MissingRows as error:
         rows = error.band.start, error.band.stop - 1
         cause = "a device reads rows that it neither holds nor was sent"
-        return Verification(False, math.inf, tolerance, Difference(error.band.tensor, rows, cause))
+        return Verification(False, math.inf, widest, Difference(error.band.tensor, rows, cause))
 
-    worst, first = 0.0, None
+    passed, worst, first = True, 0.0, None
     for name, reference in expected.items():
         actual = outputs[name] if name in outputs else everything.take(everything.whole(name))
         relative, largest = _relative_error(actual, reference)
-        worst = max(worst, relative) if name in outputs else worst
-        if relative > tolerance and not first:
+        limit = tolerances[name]
+        if name in outputs:
+            passed, worst = passed and relative <= limit, max(worst, relative)
+        if relative > limit and not first:
             info = manifest.tensors[name]
             rows = 0, info.rows - 1
             if info.axis is not None and actual.shape == reference.shape:
-                close = np.isclose(actual, reference, 0, tolerance * largest, equal_nan=True)
+                close = np.isclose(actual, reference, 0, limit * largest, equal_nan=True)
                 wrong = np.nonzero(~close)[info.axis]
                 rows = (int(wrong.min()), int(wrong.max())) if wrong.size else rows
             first = Difference(name, rows, f"the error is {relative:.3g} of the largest value")
-    passed = worst <= tolerance
-    return Verification(passed, worst, tolerance, None if passed else first)
+    return Verification(passed, worst, widest, None if passed else first)

@@ -123,7 +123,7 @@ def show_verification(result: "Verification") -> None:
         say("PASS: the outputs equal those of the unsplit model.", "bold green")
         say(
             f"Their largest error is {result.max_relative_error:.2g} of their largest value; "
-            f"the tolerance is {result.tolerance:g}."
+            f"the tolerance is {result.tolerance:.2g}."
         )
     else:
         first, last = difference.rows
