@@ -6,6 +6,7 @@ from collections import Counter
 import numpy as np
 from numpy.typing import NDArray
 
+from splitplan.graph.blocking import Blocking
 from splitplan.graph.counting import CONVOLUTIONS, PRODUCTS, flops_and_macs, kernel_shape
 from splitplan.graph.network import Graph, Node
 from splitplan.graph.regions import Regions
@@ -31,21 +32,27 @@ _CURVES = (
 _EPILOGUES = ("BatchNormalization", "Add", "Sum", "Relu", "Clip", "LeakyRelu", "HardSigmoid")
 
 
-def _padding_share(node: Node, graph: Graph) -> float:
-    """The part of a convolution's taps that fall on padding. Engines skip them."""
+def _tap_shares(node: Node, graph: Graph) -> tuple[float, float]:
+    """The parts of a convolution's taps that fall on padding, and on the map beside padded columns.
+
+    Engines skip the first, and take the second one output at a time.
+    """
     if node.op != "Conv":
-        return 0.0
+        return 0.0, 0.0
     sides, results = (graph.tensors[name].dims[2:] for name in (node.inputs[0], node.outputs[0]))
-    kernel, inside = list(kernel_shape(node, graph)[2:]), 1.0
+    kernel, inside, border = list(kernel_shape(node, graph)[2:]), 1.0, 0.0
     for window, taps, side, result in zip(
         windows_of(node, kernel, sides), kernel, sides, results, strict=False
     ):
+        border = 0.0
         if window.pad_before or window.pad_after:
             places = window.first(np.arange(result))[:, None] + np.linspace(
                 0, window.size - 1, taps
             )
-            inside *= float(np.mean((places >= 0) & (places < side)))
-    return 1 - inside
+            on_map = (places >= 0) & (places < side)
+            border = inside * float(np.mean(on_map & ~on_map.all(1, keepdims=True)))
+            inside *= float(np.mean(on_map))
+    return 1 - inside, border
 
 
 def _traffic(node: Node, graph: Graph, read: int, written: int) -> Amounts:
@@ -84,6 +91,7 @@ def node_work(node: Node, graph: Graph, *, fused: bool) -> tuple[Amounts, Amount
     weights = sum(graph.tensors[name].size for name in node.inputs if name in graph.constants)
     if node.op in CONVOLUTIONS:
         kernel, groups = kernel_shape(node, graph), node.attributes.get("group", 1)
+        padding, border = _tap_shares(node, graph)
         return convolution_work(
             kernel,
             flops,
@@ -91,10 +99,14 @@ def node_work(node: Node, graph: Graph, *, fused: bool) -> tuple[Amounts, Amount
             node.rows,
             groups=groups,
             transposed=node.op == "ConvTranspose",
-            padding=_padding_share(node, graph),
+            padding=padding,
+            border=border,
         )
     if node.op in PRODUCTS:
-        return {"nodes": 1, "matmul_weights": weights}, {"matmul_flops": flops}
+        return {"nodes": 1, "matmul_weights": weights}, {
+            "matmul_flops": flops,
+            "matmul_io_elements": read + written,
+        }
     if fused or node.op in _VIEWS:
         return {}, {"other_flops": flops}
     return {"nodes": 1}, {"other_flops": flops} | _traffic(node, graph, read, written)
@@ -111,36 +123,23 @@ class GraphWork:
         self.graph = graph
         readers = Counter(tensor.name for node in graph.nodes for tensor, _ in node.reads)
         convolved: set[str] = set()
-        fixed, per_row = [], []
+        fixed, per_row, folded = [], [], []
         for node in graph.nodes:
             # Engines fold these into the convolution before them, if nothing else reads it.
             fused = node.op in _EPILOGUES and any(name in convolved for name in node.inputs)
             if (fused or node.op in CONVOLUTIONS) and readers[node.outputs[0]] == 1:
                 convolved.add(node.outputs[0])
             constant, scaling = node_work(node, graph, fused=fused)
+            folded.append(fused)
             fixed.append(_vector(constant))
             per_row.append([amount / node.rows for amount in _vector(scaling)])
         self.fixed, self.per_row = np.array(fixed, float), np.array(per_row, float)
+        self._blocking = Blocking(graph, folded)
 
     def edge_elements(self, regions: Regions) -> int:
-        """What crosses a shard's edges, where it is copied and changes layout."""
+        """What crosses a shard's edges, where it is copied."""
         bands = (*regions.required.items(), *regions.provided.items())
         return sum(self.graph.tensors[name].elements(rows.height) for name, rows in bands)
-
-    def trimmed_elements(self, regions: Regions) -> int:
-        """What is sliced inside a shard, as a skip connection is that carried a halo.
-
-        The engine changes layout around the slice, and no longer fuses the operator after it.
-        """
-        held, total = dict(regions.required), 0
-        for index, rows in reversed(regions.computed.items()):
-            node = self.graph.nodes[index]
-            wanted = node.rule.reach.required(rows) if node.rule and node.rule.reach else rows
-            for tensor, by_rows in node.reads:
-                if by_rows and held[tensor.name] != wanted:
-                    total += tensor.elements(wanted.height)
-            held |= dict.fromkeys(node.outputs, rows)
-        return total
 
     def of_shard(self, regions: Regions) -> NDArray[np.float64]:
         nodes = list(regions.computed)
@@ -148,5 +147,7 @@ class GraphWork:
         work: NDArray[np.float64] = self.fixed[nodes].sum(0) + heights @ self.per_row[nodes]
         work[TERMS.index("calls")] = 1
         work[TERMS.index("edge_elements")] = self.edge_elements(regions)
-        work[TERMS.index("trimmed_elements")] = self.trimmed_elements(regions)
+        reordered, trimmed = self._blocking.copies(regions)
+        work[TERMS.index("reordered_elements")] = reordered
+        work[TERMS.index("trimmed_elements")] = trimmed
         return work

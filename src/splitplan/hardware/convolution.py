@@ -2,21 +2,21 @@
 
 import math
 
-_CHANNEL_BLOCK = 8
+CHANNEL_BLOCK = 8
 _CHANNEL_ALIGNMENT = 4
 """Engines vectorise over channels, and fall back on slower kernels where those do not fit."""
 
 Amounts = dict[str, float]
 
 
-def _flop_term(kernel: tuple[int, ...], groups: int) -> str:
+def flop_term(kernel: tuple[int, ...], groups: int) -> str:
     filters, depth, *window = kernel
     if groups == filters > 1 and depth == 1:
         return "ragged_depthwise_flops" if groups % _CHANNEL_ALIGNMENT else "depthwise_flops"
-    if groups == 1 and depth < _CHANNEL_BLOCK:
+    if groups == 1 and depth < CHANNEL_BLOCK:
         return "stem_flops"
     if depth % _CHANNEL_ALIGNMENT or (
-        groups > 1 and (depth % _CHANNEL_BLOCK or filters // groups % _CHANNEL_BLOCK)
+        groups > 1 and (depth % CHANNEL_BLOCK or filters // groups % CHANNEL_BLOCK)
     ):
         return "ragged_flops"
     return "conv_flops" if math.prod(window) > 1 else "pointwise_flops"
@@ -31,16 +31,23 @@ def convolution_work(
     groups: int = 1,
     transposed: bool = False,
     padding: float = 0.0,
+    border: float = 0.0,
 ) -> tuple[Amounts, Amounts]:
     """The fixed work, and that which scales with the output's rows.
 
-    `elements` counts input and output, and `padding` is the part of the taps that read padding.
+    `elements` counts input and output. `padding` is the part of the taps that read padding, and
+    `border` the part that read the map in a window that overhangs its left or right side.
     """
-    term, weights = "ragged_flops" if transposed else _flop_term(kernel, groups), math.prod(kernel)
+    term, weights = "ragged_flops" if transposed else flop_term(kernel, groups), math.prod(kernel)
     scaling: Amounts = {term: flops, "conv_io_elements": elements}
     if padding and term == "conv_flops":
         scaling |= {term: flops * (1 - padding), "padding_flops": flops * padding}
+    if term in ("conv_flops", "depthwise_flops"):
+        scaling[term.replace("flops", "border_flops")] = flops * border
     # Each output row passes over the weights again, which tells on a narrow map.
     if term in ("conv_flops", "pointwise_flops", "depthwise_flops"):
         scaling[term.replace("flops", "weight_rows")] = weights * rows
+    if term in ("conv_flops", "pointwise_flops", "stem_flops"):
+        for lanes in (CHANNEL_BLOCK, 2 * CHANNEL_BLOCK):
+            scaling[f"idle_flops_{lanes}"] = flops * (-kernel[0] % lanes) / kernel[0]
     return {"nodes": 1, "conv_weights": weights}, scaling

@@ -21,7 +21,12 @@ FLOP_TERMS = (
 
 TERMS = (
     *FLOP_TERMS,
+    "conv_border_flops",
+    "depthwise_border_flops",
+    "idle_flops_8",
+    "idle_flops_16",
     "conv_io_elements",
+    "matmul_io_elements",
     "conv_weights",
     "conv_weight_rows",
     "pointwise_weight_rows",
@@ -43,6 +48,7 @@ TERMS = (
     "calls",
     "edge_elements",
     "trimmed_elements",
+    "reordered_elements",
 )
 
 SLOPE_UNIT_S = 1e-10

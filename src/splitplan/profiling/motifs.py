@@ -30,7 +30,7 @@ def stack(net: NetworkBuilder, rng: random.Random, channels: int, side: int) -> 
 
 
 def dilated(net: NetworkBuilder, rng: random.Random, channels: int, side: int) -> str:
-    rate, weights = rng.randint(2, side // 2), {"weight": [channels // 2, channels, 3, 3]}
+    rate, weights = rng.randint(2, side), {"weight": [channels // 2, channels, 3, 3]}
     return net.add("Conv", "input", weights=weights, dilations=[rate] * 2, pads=[rate] * 4)
 
 
@@ -101,6 +101,25 @@ def halves(net: NetworkBuilder, rng: random.Random, channels: int, side: int) ->
     return net.add("Reshape", x, values=[[1, channels, side, side]])
 
 
+def plumbing(net: NetworkBuilder, rng: random.Random, channels: int, side: int) -> str:
+    """Several cheap operators in a row, so that their cost stands apart from that of the edges."""
+    x, half, copies = "input", channels // 2, rng.random() < 0.5
+    for _ in range(rng.randint(2, 4)):
+        if copies:
+            ends = ([[a], [a + half], [1]] for a in (half, 0))
+            x = net.add(
+                "Concat", *(net.add("Slice", x, values=e, channels=half) for e in ends), axis=1
+            )
+        else:
+            x = net.add("Relu", net.add("Sub", x, "input"))
+    return x
+
+
+def narrow(net: NetworkBuilder, rng: random.Random, channels: int, side: int) -> str:
+    """Too few filters to fill a vector, as in a mask's or a heat map's last layer."""
+    return net.conv("input", rng.choice([1, 2, 3, 4, 8, 12, 19, 24]), rng.choice([1, 3, 3]))
+
+
 def odd_convolution(net: NetworkBuilder, rng: random.Random, channels: int, side: int) -> str:
     if (kind := rng.randrange(3)) == 0:
         return net.add(
@@ -118,8 +137,10 @@ def channels_last(net: NetworkBuilder, rng: random.Random, channels: int, side: 
     x = net.add("Transpose", "input", perm=[0, 2, 3, 1])
     if rng.random() < 0.5:
         x = net.add("LayerNormalization", x, weights={"scale": [channels]})
-    x = net.add("MatMul", x, weights={"weight": [channels, channels * rng.choice([1, 2])]})
-    return net.add(rng.choice(["Erf", "Softmax", "Relu"]), x)
+    wide = channels * rng.choice([1, 2, 4])
+    x = net.add("MatMul", x, weights={"weight": [channels, wide]})
+    x = net.add(rng.choice(["Erf", "Softmax", "Relu"]), net.add("Add", x, weights={"bias": [wide]}))
+    return net.add("MatMul", x, weights={"weight": [wide, channels]}) if wide > channels else x
 
 
 def lone(net: NetworkBuilder, rng: random.Random, channels: int, side: int) -> str:
@@ -172,6 +193,8 @@ MOTIFS: dict[Motif, int] = {
     excited: 24,
     branches: 24,
     halves: 14,
+    plumbing: 24,
+    narrow: 16,
     odd_convolution: 20,
     channels_last: 20,
     lone: 54,
@@ -186,5 +209,5 @@ def input_size(motif: Motif, rng: random.Random) -> tuple[int, int]:
     """Channels and side. As in a network, a smaller map has more channels."""
     if motif is stem:
         return 3, rng.choice([128, 192, 256])
-    side = rng.choice([6, 8, 12, 16, 24, 32, 48, 64, 96])
+    side = rng.choice([6, 8, 12, 16, 24, 32, 48, 64, 96, 144])
     return min(512, max(16, round(rng.choice([1500, 2500, 4000]) / side / 16) * 16)), side
