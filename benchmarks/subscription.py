@@ -9,7 +9,7 @@ from torch import nn
 
 import splitplan
 
-ROUNDS, RUNS = 20, 5
+ROUNDS, RUNS = 150, 2
 
 
 def unit(before, after, size, stride):
