@@ -9,6 +9,7 @@ import pytest
 from graphs import random_net, run_whole, small_cnn
 
 import splitplan
+from splitplan.runtime.board import cores
 
 needs_mpi = pytest.mark.skipif(sys.platform == "win32", reason="Open MPI has no Windows build")
 
@@ -65,6 +66,16 @@ def test_warm_ranks_listen_on_loopback_alone_and_a_death_is_named():
         with pytest.raises(splitplan.DeviceError, match="Pi4B#2"):
             runner.infer(net.feeds)
     assert not [p for p in psutil.wait_procs(family, 20)[1] if p.status() != psutil.STATUS_ZOMBIE]
+
+
+@pytest.mark.skipif(sys.platform != "linux" or cores() < 2, reason="needs Linux and two cores")
+@pytest.mark.parametrize("crowded", [False, True])
+def test_ranks_keep_to_separate_cores_where_their_threads_fit(crowded):
+    allowed = psutil.Process().cpu_affinity()
+    with splitplan.Runner(even(small_cnn(), 2), threads=cores() if crowded else 1) as runner:
+        family = psutil.Process(runner._job._process.pid).children(recursive=True)
+        shares = [p.cpu_affinity() for p in family if not p.children() and "local" in p.cmdline()]
+    assert sorted(shares) == ([allowed] * 2 if crowded else [allowed[::2], allowed[1::2]])
 
 
 def test_without_mpi_run_says_why(cli, monkeypatch):

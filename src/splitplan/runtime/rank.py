@@ -12,10 +12,12 @@ from contextlib import suppress
 from pathlib import Path
 
 import msgspec
+from mpi4py import MPI
 
 from splitplan.engine import warm_up
 from splitplan.profiling.timing import time_shards
 from splitplan.runtime import transport
+from splitplan.runtime.board import cores
 from splitplan.runtime.executor import Executor, Pump
 from splitplan.runtime.messages import (
     GATEWAY,
@@ -62,9 +64,17 @@ def _memory_bytes(field: str) -> int | None:
     return None
 
 
+def _keep_apart(neighbours: MPI.Comm, threads: int) -> None:
+    """Ranks on one host tend to wake on one core, so each takes a share of the cores if it can."""
+    place, count = neighbours.Get_rank(), neighbours.Get_size()
+    if sys.platform == "linux" and count * threads <= cores():
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[place::count])
+
+
 class _Rank:
     def __init__(self, status: Status, *, networked: bool) -> None:
         self._status, self._devices = status, transport.WORLD.Split(0)
+        self._neighbours = self._devices.Split_type(MPI.COMM_TYPE_SHARED)
         self._cache = ShardCache()
         self._folder = self._cache.folder
         self._executor: Executor | None = None
@@ -97,6 +107,7 @@ class _Rank:
         if isinstance(request, Chunk):
             self._cache.append(request.shard, request.content, last=request.last)
         elif isinstance(request, Load):
+            _keep_apart(self._neighbours, request.threads)
             self._executor = Executor(request, self._folder, self._devices, self._status)
             with suppress(OSError):
                 (_PROCESS / "clear_refs").write_text("5")  # start the peak afresh, after loading
