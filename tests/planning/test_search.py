@@ -79,18 +79,23 @@ def test_more_devices_or_bandwidth_do_no_harm(seed):
     assert best <= 1.01 * min(others)
 
 
-@pytest.mark.parametrize(("medium", "expected_s"), [("switched", 0.038), ("shared", 0.0415)])
-def test_the_simulator_by_hand(medium, expected_s):
+@pytest.mark.parametrize(
+    ("medium", "message_s", "expected_s"),
+    [("switched", 0, 0.038), ("shared", 0, 0.0415), ("switched", 0.001, 0.042)],
+)
+def test_the_simulator_by_hand(medium, message_s, expected_s):
     """Three rows of 100 values: 10 ms to send each, 5 ms to compute each, 1.5 ms of latency.
 
     The second device has its row at 11.5 and answers from 16.5; the third has its at 21.5 and
     answers from 26.5. On a switch the replies take 16.5-26.5 and 26.5-36.5; on one channel the
-    first must wait until 20, so they take 20-30 and 30-40.
+    first must wait until 20, so they take 20-30 and 30-40. Where a message costs each end 1 ms,
+    the last row pays that twice on its way out and twice on its way back.
     """
     net = Net((1, 1, 3, 100))
     net.add("Relu")
     graph, _ = load_graph(net.save())
-    devices = tuple(Device(name, LatencyModel("m", 4e5, 0.001), 320_000) for name in "abc")
+    model = LatencyModel("m", 4e5, 0.001, {"messages": message_s})
+    devices = tuple(Device(name, model, 320_000) for name in "abc")
     outcome = Simulator(Workload(graph), Cluster(devices, 0.0015, medium)).run(
         even_layout(graph, 3)
     )

@@ -46,6 +46,7 @@ TERMS = (
     "lrn_elements",
     "nodes",
     "calls",
+    "messages",
     "edge_elements",
     "trimmed_elements",
     "reordered_elements",

@@ -55,6 +55,7 @@ class Simulator:
         rows = np.array([node.rows for node in self.graph.nodes])
         self.whole_s = np.maximum(self.fixed_s.sum(0) + rows @ self.per_row_s, 1e-12)
         """For each device, the time of all the nodes, without the cost of a call."""
+        self._message_s = [device.model.price_s("messages") for device in cluster.devices]
         self._seconds = lru_cache(REMEMBERED_SHARDS)(self._price)
 
     def _price(self, shard: Shard) -> list[float]:
@@ -67,6 +68,7 @@ class Simulator:
         count, tensors = len(schedule), self.graph.tensors
         bytes_per_s = [device.bandwidth_bps / 8 for device in self.cluster.devices]
         shared, latency_s = self.cluster.medium == "shared", self.cluster.link_latency_s
+        message_s = self._message_s
         clocks, uplinks, downlinks = ([0.0] * count for _ in range(3))
         cursors = [iter(steps) for steps in schedule]
         awaited, arrivals = [-1] * count, dict[int, float]()
@@ -76,12 +78,13 @@ class Simulator:
         def advance(device: int, clock: float) -> None:
             for step in cursors[device]:
                 if isinstance(step, Send):
+                    clock += message_s[device]
                     heapq.heappush(ready, (clock, step.message, device, step))
                 elif isinstance(step, Receive):
                     if step.message not in arrivals:
                         awaited[device] = step.message
                         break
-                    clock = max(clock, arrivals[step.message])
+                    clock = max(clock, arrivals[step.message]) + message_s[device]
                 else:
                     start, clock = clock, clock + self._seconds(shards[step.stage, device])[device]
                     computes.append((step.stage, device, start, clock))
@@ -101,7 +104,7 @@ class Simulator:
             arrivals[message] = end + latency_s
             transfers.append((send, sender, start, end))
             if awaited[receiver] == message:
-                advance(receiver, max(clocks[receiver], end + latency_s))
+                advance(receiver, max(clocks[receiver], end + latency_s) + message_s[receiver])
         return Outcome(clocks[LEADER], schedule, shards, computes, transfers)
 
     def excess(self, outcome: Outcome) -> float:

@@ -112,7 +112,9 @@ def _timed(
 def _fit_measured(name: str, samples: list[Sample], where: str, version: str, threads: int) -> Fit:
     facts = {"basis": "measured", "source": f"splitplan calibrate on {where}"}
     facts |= {"engine": f"ONNX Runtime {version}, CPU", "threads": str(threads)}
-    return fit(name, samples, [(term,) for term in TERMS], facts)
+    # Sending or receiving a message is, like a call, mostly Python on cold caches.
+    steps = ("calls", "messages")
+    return fit(name, samples, [steps, *((term,) for term in TERMS if term not in steps)], facts)
 
 
 def _survey(
