@@ -117,6 +117,7 @@ class Graph:
     inputs: list[str]
     outputs: list[str]
     constants: "Constants"
+    _live: dict[tuple[int, int], list[Tensor]] = field(default_factory=dict, repr=False)
 
     @cached_property
     def last_use(self) -> dict[str, int]:
@@ -147,5 +148,8 @@ class Graph:
 
     def live_outputs(self, start: int, stop: int) -> list[Tensor]:
         """What nodes `start` to `stop` produce for later nodes or for the user."""
-        names = (name for node in self.nodes[start:stop] for name in node.outputs)
-        return [self.tensors[name] for name in names if self.last_use.get(name, 0) >= stop]
+        if (live := self._live.get((start, stop))) is None:
+            names = (name for node in self.nodes[start:stop] for name in node.outputs)
+            live = [self.tensors[name] for name in names if self.last_use.get(name, 0) >= stop]
+            self._live[start, stop] = live
+        return live

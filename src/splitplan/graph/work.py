@@ -16,6 +16,7 @@ from splitplan.graph.rules.windows import POOLS, windows_of
 from splitplan.hardware.convolution import Amounts, convolution_work
 from splitplan.hardware.latency import TERMS
 
+COPY_TERMS = [TERMS.index("reordered_elements"), TERMS.index("trimmed_elements")]
 _VIEWS = ("Identity", "Dropout", "Reshape", "Flatten", "Squeeze", "Unsqueeze")
 _CURVES = (
     "Tanh",
@@ -141,13 +142,13 @@ class GraphWork:
         bands = (*regions.required.items(), *regions.provided.items())
         return sum(self.graph.tensors[name].elements(rows.height) for name, rows in bands)
 
-    def of_shard(self, regions: Regions) -> NDArray[np.float64]:
+    def of_shard(self, regions: Regions, *, copies: bool = True) -> NDArray[np.float64]:
+        """Without `copies`, the terms in `COPY_TERMS` are left at zero, which saves time."""
         nodes = list(regions.computed)
         heights = np.array([rows.stop - rows.start for rows in regions.computed.values()], float)
         work: NDArray[np.float64] = self.fixed[nodes].sum(0) + heights @ self.per_row[nodes]
         work[TERMS.index("calls")] = 1
         work[TERMS.index("edge_elements")] = self.edge_elements(regions)
-        reordered, trimmed = self._blocking.copies(regions)
-        work[TERMS.index("reordered_elements")] = reordered
-        work[TERMS.index("trimmed_elements")] = trimmed
+        if copies:
+            work[COPY_TERMS] = self._blocking.copies(regions)
         return work

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from splitplan.graph.network import Graph
-from splitplan.graph.work import GraphWork
+from splitplan.graph.work import COPY_TERMS, GraphWork
 from splitplan.hardware.cluster import Cluster
 from splitplan.hardware.latency import TERMS
 from splitplan.planning.layout import Layout
@@ -25,7 +25,7 @@ class Workload:
         self.work = GraphWork(graph)
         self.memory = MemoryModel(graph)
         self.shard_work = lru_cache(REMEMBERED_SHARDS)(
-            lambda shard: self.work.of_shard(shard.regions)
+            lambda shard, copies: self.work.of_shard(shard.regions, copies=copies)
         )
 
 
@@ -55,11 +55,13 @@ class Simulator:
         rows = np.array([node.rows for node in self.graph.nodes])
         self.whole_s = np.maximum(self.fixed_s.sum(0) + rows @ self.per_row_s, 1e-12)
         """For each device, the time of all the nodes, without the cost of a call."""
+        self._copies_cost = bool(self.prices[COPY_TERMS].any())
         self._message_s = [device.model.price_s("messages") for device in cluster.devices]
         self._seconds = lru_cache(REMEMBERED_SHARDS)(self._price)
 
     def _price(self, shard: Shard) -> list[float]:
-        seconds: list[float] = np.maximum(self.workload.shard_work(shard) @ self.prices, 0).tolist()
+        work = self.workload.shard_work(shard, self._copies_cost)
+        seconds: list[float] = np.maximum(work @ self.prices, 0).tolist()
         return seconds
 
     def run(self, layout: Layout) -> Outcome:
