@@ -22,8 +22,8 @@ print([np.argpartition(x, -5)[-5:] for x in (a, r)], error.max(), error.mean())
 print(a @ r / np.linalg.norm(a) / np.linalg.norm(r))
 """
 POLYGRAPHY = """
-from polygraphy.comparator import CompareFunc, IterationResult
-CompareFunc.simple(atol=1)(IterationResult({"y": a}), IterationResult({"y": r}))
+from polygraphy.comparator import IterationResult, SimpleCompareFunc
+SimpleCompareFunc(atol=1)(IterationResult({"y": a}), IterationResult({"y": r}))
 """
 
 with tempfile.TemporaryDirectory() as folder:

@@ -1,7 +1,7 @@
 """The search: proposals from the sweep, refined against the simulator. It is deterministic."""
 
 import random
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -28,10 +28,14 @@ _STEPS_PER_DEVICE = 20_000
 """The budget counts simulated steps, not seconds, so that every machine finds the same plan."""
 _MAX_BUDGETED_DEVICES = 32
 _STEPS_PER_TRIAL = 25
-_CHAINED_DEVICES = 6
+_CHAINED_DEVICES = 8
+_MIN_UNCHAINED_BUDGET = 24
+"""In devices. A cluster too large to start from its smaller ones spends their budget itself."""
 _SMALL_GRAPH_NODES = 24
 _HOPEFUL_EXPOSURE = 0.4
 _SWEEP_CELLS = 40_000
+_BALANCE_FIRST, _RECUT_FIRST = (0, 1, 2, 3, 4, 5), (1, 0, 2, 3, 4, 5)
+"""Kinds of move. A proposal is judged once it is balanced; then new cuts gain the most."""
 
 
 def latency(outcome: Outcome) -> float:
@@ -102,11 +106,11 @@ class _Search:
             return moves.shifting(layout, index)
         return moves.splitting(self.graph, self.cuts, layout, index)
 
-    def descend(self, best: _Trial, limit: int) -> _Trial:
-        """Take every move that helps, the kinds that usually help most first."""
+    def descend(self, best: _Trial, limit: int, kinds: Sequence[int] = _RECUT_FIRST) -> _Trial:
+        """Take every move that helps."""
         while self.spent < limit:
             before = best
-            for kind in range(6):
+            for kind in kinds:
                 index = 0
                 while index < len(best.layout.stages):
                     better = self._improved(best, self._moves(kind, best, index), limit)
@@ -155,12 +159,14 @@ def search(
 ) -> Layout:
     """The best layout found, which is no worse than any seed. Fitting in memory comes first."""
     order = useful_order(simulator)
-    budget = int(effort * _STEPS_PER_DEVICE * min(len(order), _MAX_BUDGETED_DEVICES))
+    least = _MIN_UNCHAINED_BUDGET * (len(order) > _CHAINED_DEVICES)
+    budget = int(effort * _STEPS_PER_DEVICE * min(max(len(order), least), _MAX_BUDGETED_DEVICES))
     state = _Search(simulator, objective, budget, progress)
     found = [state.trial(seed) for seed in dict.fromkeys(seeds)]
     if len(order) > 1 or found[0].score[0]:
         starts, state.spent = state.starts(order), 0
-        best = min((state.descend(t, state.spent + budget // 8) for t in starts), key=_score)
+        balanced = (state.descend(t, state.spent + budget // 16, _BALANCE_FIRST) for t in starts)
+        best = min(balanced, key=_score)
         best = state.descend(best, budget * 4 // 5)
         rivals = [best, state.swept_again(best), *(t for t in found if not t.layout.via_leader)]
         best = state.descend(min(rivals, key=_score), budget)
