@@ -1,6 +1,7 @@
 """Predicted against measured after one calibration: predictions.py FOLDER_OF_ONNX_FILES
 
-The files need their weights. FLOPs-only is the calibrated file's first line by itself.
+The files need their weights. FLOPs-only is the calibrated file's first line by itself. Each
+network is timed once in each pass over the folder, so no single noisy spell decides its median.
 """
 
 import os
@@ -17,27 +18,30 @@ from splitplan.planning.plan_file import load_blueprint
 from splitplan.planning.simulator import Simulator, Workload
 
 MODELS = sorted(Path(sys.argv[1]).resolve().glob("*.onnx"))
+PASSES = 3
 
 
 def predictions_s(model, **cluster):
-    """Plan into p.json. Returns its prediction, the FLOPs-only one, and the devices used."""
+    """Plan into NAME.plan. Returns its prediction, the FLOPs-only one, and the devices used."""
     plan = splitplan.plan(model, **cluster, effort=0.3)
-    plan.save("p.json")
+    plan.save(f"{model.stem}.plan")
     plain = splitplan.plan(model, **cluster, strategy="even", models="plain")
     plain.save("plain.json")
-    ours, other = load_blueprint("p.json"), load_blueprint("plain.json")
+    ours, other = load_blueprint(f"{model.stem}.plan"), load_blueprint("plain.json")
     outcome = Simulator(Workload(ours.graph), other.cluster).run(ours.layout)
     return plan.latency_s, outcome.latency_s, sum(d.compute_s > 0 for d in plan.devices)
 
 
 def table(title, target, measure, **cluster):
     errors = []
-    for model in MODELS:
-        *predicted, used = predictions_s(model, **cluster)
-        measured = measure(model)
+    plans = [predictions_s(model, **cluster) for model in MODELS]
+    passes = [[measure(model) for model in MODELS] for _ in range(PASSES)]
+    for model, (*predicted, used), *times in zip(MODELS, plans, *passes, strict=True):
+        measured = statistics.median(times)
         errors.append([seconds / measured - 1 for seconds in predicted])
         print(
-            f"  {model.stem} on {used}: {measured * 1e3:.1f} ms, {errors[-1][0]:+.0%}, "
+            f"  {model.stem} on {used}: {measured * 1e3:.1f} ms "
+            f"({min(times) * 1e3:.1f} to {max(times) * 1e3:.1f}), {errors[-1][0]:+.0%}, "
             f"FLOPs-only {errors[-1][1]:+.0%}",
             flush=True,
         )
@@ -62,7 +66,7 @@ with tempfile.TemporaryDirectory() as folder:
     table(
         "two local ranks",
         "15%",
-        lambda _: splitplan.run("p.json", repeat=15).latency_s,
+        lambda model: splitplan.run(f"{model.stem}.plan", repeat=15).latency_s,
         devices="here,here",
         **LOCAL_LINK,
     )
@@ -74,10 +78,11 @@ with tempfile.TemporaryDirectory() as folder:
         Path("c.toml").write_text(
             boards.cluster("here", top='bandwidth="95Mbit"\nlink_latency="0.1ms"')
         )
-        command = boards.splitplan("run p.json --repeat 9")
         table(
             "two ranks at 100 Mbit",
             "15%",
-            lambda _: json_of(command)["latency_s"],
+            lambda model: json_of(boards.splitplan("run --repeat 9", f"{model.stem}.plan"))[
+                "latency_s"
+            ],
             cluster="c.toml",
         )
