@@ -18,7 +18,7 @@ from splitplan.report.plan import show_verification
     help="Of the largest value.  [default: 1e-4, or more where the model's own rounding needs it]",
 )
 @common.json_option
-def command(plan: str, frame: str | None, tolerance: float, as_json: bool) -> None:
+def command(plan: str, frame: str | None, tolerance: float | None, as_json: bool) -> None:
     """Prove that a plan's pieces equal the whole model."""
     result = verify(plan, frame, tolerance=tolerance)
     (common.print_json if as_json else show_verification)(result)

@@ -67,12 +67,13 @@ def _explains(values: Array, reference: Array) -> bool:
     tolerance = MAX_RELATIVE_L2 if len(reference) >= _FEW_VALUES else 5e-3
     # The bulk must agree too, or one huge value would vouch for any reading.
     bulk = np.abs(reference) <= np.quantile(np.abs(reference), 0.99, method="higher")
+    pairs = [(values, reference)]
+    if np.ptp(reference[bulk]):
+        pairs.append((values[bulk], reference[bulk]))
     return all(
         np.linalg.norm(ours - theirs)
         < tolerance * min(np.linalg.norm(theirs), 2 * np.linalg.norm(theirs - theirs.mean()))
-        for ours, theirs in [(values, reference), (values[bulk], reference[bulk])][
-            : 1 + bool(np.ptp(reference[bulk]))
-        ]
+        for ours, theirs in pairs
     )
 
 

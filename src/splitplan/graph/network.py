@@ -120,6 +120,12 @@ class Graph:
     _live: dict[tuple[int, int], list[Tensor]] = field(default_factory=dict, repr=False)
 
     @cached_property
+    def frame_bytes(self) -> int:
+        """One frame's inputs and outputs."""
+        ends = (self.tensors[name] for name in (*self.inputs, *self.outputs))
+        return sum(tensor.bytes(tensor.rows) for tensor in ends)
+
+    @cached_property
     def last_use(self) -> dict[str, int]:
         """The index of each activation's last reader; past the end for an output."""
         uses = {t.name: index for index, node in enumerate(self.nodes) for t, _ in node.reads}

@@ -79,6 +79,10 @@ def _attributes(node: NodeProto) -> dict[str, Any]:
     return {k: v.decode(errors="replace") if isinstance(v, bytes) else v for k, v in values.items()}
 
 
+def _too_small(node: Node) -> InputError:
+    return InputError(f"The input is too small: node {node.name} would give nothing.")
+
+
 class _Resolver:
     def __init__(self, constants: Constants, declared: dict[str, TypeProto]) -> None:
         self.constants, self._declared = constants, declared
@@ -132,7 +136,7 @@ class _Resolver:
             self.define(name, kind)
             dims = [d.dim_value for d in kind.tensor_type.shape.dim if d.HasField("dim_value")]
             if node.op in POOLS and min(dims, default=1) < 1:
-                raise InputError(f"The input is too small: node {node.name} would give nothing.")
+                raise _too_small(node)
         return not constant
 
     def _infer(self, node: Node, names: list[str]) -> dict[str, TypeProto]:
@@ -205,7 +209,7 @@ class _Resolver:
         if node.op == "Conv":
             windows = zip(windows_of(node, list(second[2:]), source[2:]), source[2:], strict=True)
             if any(w.pad_before + side + w.pad_after < w.size for w, side in windows):
-                raise InputError(f"The input is too small: node {node.name} would give nothing.")
+                raise _too_small(node)
         if node.op == "Reshape" and math.prod(source) != math.prod(result):
             raise InputError(
                 f"Node {node.name} cannot reshape {format_shape(source)} to "

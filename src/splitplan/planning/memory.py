@@ -33,8 +33,7 @@ class MemoryModel:
             sum(graph.tensors[name].bytes(1) for name in node.inputs if name in graph.constants)
             for node in graph.nodes
         ]
-        ends = (graph.tensors[name] for name in (*graph.inputs, *graph.outputs))
-        self.frame_bytes = 2 * sum(tensor.bytes(tensor.rows) for tensor in ends)
+        self.frame_bytes = 2 * graph.frame_bytes
         """The leader's inputs and outputs, each once as an array and once as a message."""
         self._footprint = lru_cache(REMEMBERED_SHARDS)(self._measure)
 

@@ -12,10 +12,12 @@ from splitplan.hardware.latency import FLOP_TERMS, Work
 from splitplan.profiling.fitting import FLOPS_ONLY, Groups, Sample
 from splitplan.profiling.records import ITERATION_RECORD, Shapes
 from splitplan.profiling.saved import UNIT_NS, read_records
-from splitplan.profiling.sheet import Columns, Sheet
+from splitplan.profiling.sheet import Columns, Sheet, matching_columns
 
-_COUNT = re.compile(r"(?P<prefix>[kmg]?)(?P<kind>flops?|macs?)")
-_TIME = re.compile(r"(?:time|latency|duration)?(?P<unit>[num]?s|seconds)")
+_HEADERS = {
+    "count": "(?P<prefix>[kmg]?)(?P<kind>flops?|macs?)",
+    "time": "(?:time|latency|duration)?(?P<unit>[num]?s|seconds)",
+}
 _PREFIXES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9}
 _NOT_INFERENCE = re.compile("backprop|grad|hcom|hccl", re.IGNORECASE)
 _TRAFFIC = (
@@ -38,21 +40,17 @@ _PROFILE_GROUPS: Groups = (
 
 
 def _find_columns(headers: list[str]) -> Columns | None:
-    found = {
-        key: i
-        for key, pattern in (("count", _COUNT), ("time", _TIME))
-        for i, h in enumerate(headers)
-        if pattern.fullmatch(h)
-    }
-    if len(found) == 2 and len(times := list(filter(_TIME.fullmatch, headers))) > 1:
+    found = matching_columns(_HEADERS, headers)
+    times = [header for header in headers if re.fullmatch(_HEADERS["time"], header)]
+    if len(found) == 2 and len(times) > 1:
         raise InputError(f"--from: {' and '.join(times)} are both times. Keep one of the columns.")
     return found if len(found) == 2 else None
 
 
 def _from_table(sheet: Sheet) -> list[Sample]:
     count, time = (
-        pattern.fullmatch(sheet.headers[sheet.columns[key]])
-        for key, pattern in (("count", _COUNT), ("time", _TIME))
+        re.fullmatch(pattern, sheet.headers[sheet.columns[key]])
+        for key, pattern in _HEADERS.items()
     )
     assert count and time
     flops_each = _PREFIXES[count["prefix"]] * (2 if count["kind"].startswith("mac") else 1)

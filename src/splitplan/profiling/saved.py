@@ -14,7 +14,7 @@ from splitplan.errors import InputError
 from splitplan.files import PathLike, reading
 from splitplan.profiling.ort_profile import read_profile
 from splitplan.profiling.records import FORMAT_VERSION, Record, Shapes
-from splitplan.profiling.sheet import Columns, Sheet, lines_of
+from splitplan.profiling.sheet import Columns, Sheet, lines_of, matching_columns
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson")
 UNIT_NS = {"ns": 1, "us": 10**3, "ms": 10**6, "s": 10**9}
@@ -32,12 +32,7 @@ _HEADERS = {
 
 
 def find_columns(headers: list[str]) -> Columns | None:
-    found = {
-        key: i
-        for key, pattern in _HEADERS.items()
-        for i, h in enumerate(headers)
-        if re.fullmatch(pattern, h)
-    }
+    found = matching_columns(_HEADERS, headers)
     if {"type", "count"} <= found.keys():  # op_statistic has a row for each type
         found.setdefault("name", found["type"])
     return found if {"name", "type", "duration"} <= found.keys() else None

@@ -4,7 +4,7 @@ import csv
 import itertools
 import re
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from decimal import Decimal
 from typing import IO
 
@@ -29,6 +29,16 @@ def lines_of(file: IO[str], name: str) -> Iterator[str]:
 
 def _plain(header: str) -> str:
     return re.sub(r"[\W_]", "", header.casefold().replace("μ", "u"))
+
+
+def matching_columns(patterns: Mapping[str, str], headers: list[str]) -> Columns:
+    """For each key, the last header that its pattern matches."""
+    return {
+        key: index
+        for key, pattern in patterns.items()
+        for index, header in enumerate(headers)
+        if re.fullmatch(pattern, header)
+    }
 
 
 class Sheet:

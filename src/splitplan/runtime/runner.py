@@ -177,15 +177,15 @@ class Runner:
             }
             job.ask(self._loads)
             self._warnings = job.warnings
+        frame = make_frame(blueprint.graph, None)
         for _ in range(_WARM_UP_FRAMES):
-            self._infer(job, make_frame(blueprint.graph, None), warm=False)
+            self._infer(job, frame, warm=False)
         return job
 
     def _infer(self, job: Job, frame: Frame, *, warm: bool = True) -> dict[int, Reply]:
         inputs = {name: Array.pack(values) for name, values in frame.items()}
         graph, leader = self.plan._blueprint.graph, self.plan.devices[LEADER]
-        ends = [graph.tensors[name] for name in graph.inputs + graph.outputs]
-        transfer_s = 8 * sum(t.bytes(t.rows) for t in ends) / leader.bandwidth_bps
+        transfer_s = 8 * graph.frame_bytes / leader.bandwidth_bps
         expected_s = max(self.plan.latency_s, self._times_s[-1] if self._times_s else 0, transfer_s)
         known_s = expected_s if warm else None
         patience_s = 2 * job.deadlines_s(known_s)[1]
