@@ -168,3 +168,14 @@ def test_a_folder_holds_the_slices_of_one_export(cli):
     assert "in use" in cli.error("profile ex --csv ex/op_summary_slice_0_2024.csv")
     Path("ex/op_summary_2025.csv").write_text(EXPORT)
     assert "several exports" in cli.error("profile ex")
+
+
+def test_a_model_from_a_profile_charges_for_a_softmax(cli):
+    rows = [f'c,Conv2D,{n * n},"1,8,{n},{n};8,8,3,3","1,8,{n},{n}"\n' for n in (8, 16, 32)]
+    rows += [f's,Softmax,{n},"1,{n},1","1,{n},1"\n' for n in (10, 20, 40)]
+    Path("npu.csv").write_text(
+        "Name,Type,Duration(us),Input Shapes,Output Shapes\n" + "".join(rows)
+    )
+    cli("calibrate --name NPU --from npu.csv")
+    model = Catalog().load("npu")
+    assert model.price_s("softmax_elements") == model.price_s("norm_elements") > 0

@@ -26,6 +26,7 @@ _TRAFFIC = (
     "transpose_elements",
     "resize_elements",
     "norm_elements",
+    "softmax_elements",
     "lrn_elements",
     "pool_reads",
     "reduce_reads",
