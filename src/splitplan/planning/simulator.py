@@ -2,7 +2,7 @@
 
 import heapq
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,11 @@ from splitplan.planning.layout import Layout
 from splitplan.planning.lowering import LEADER, REMEMBERED_SHARDS, Lowering, Shard, Shards
 from splitplan.planning.memory import MemoryModel
 from splitplan.planning.steps import Receive, Schedule, Send, Span
+
+
+def overload(used: Any, limit: Any) -> Any:
+    """How far memory is over its limit, for numbers or arrays. Squares favour an even overload."""
+    return np.maximum((used / limit) ** 2 - 1, 0)
 
 
 class Workload:
@@ -110,10 +115,10 @@ class Simulator:
         return Outcome(clocks[LEADER], schedule, shards, computes, transfers)
 
     def excess(self, outcome: Outcome) -> float:
-        """How far the devices are over their memory limits. Squares favour an even overload."""
+        """How far the devices are over their memory limits."""
         peak = self.workload.memory.peak
         return sum(
-            max(0.0, (peak(device, outcome.schedule, outcome.shards).total / limit) ** 2 - 1)
+            float(overload(peak(device, outcome.schedule, outcome.shards).total, limit))
             for device, member in enumerate(self.cluster.devices)
             if (limit := member.memory_bytes)
         )

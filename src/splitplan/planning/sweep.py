@@ -18,7 +18,7 @@ from splitplan.planning.layout import Layout, fitted, joined, rescaled
 from splitplan.planning.lowering import LEADER
 from splitplan.planning.memory import ACTIVATION_FACTOR
 from splitplan.planning.shares import RESOLUTION, Shares
-from splitplan.planning.simulator import Simulator
+from splitplan.planning.simulator import Simulator, overload
 
 Array = NDArray[Any]
 Bands = tuple[Array, Array]
@@ -213,9 +213,7 @@ class _Sweep:
         return left_s, self.ends[pick[0]], pick[1], np.array([self._weights[pick], peak[pick]])
 
     def _excess_s(self, used: Array) -> Any:
-        return self._penalty_s * np.maximum(
-            ((used + self._buffers) / self._limits) ** 2 - 1, 0
-        ).sum(-1)
+        return self._penalty_s * overload(used + self._buffers, self._limits).sum(-1)
 
 
 def propose(
