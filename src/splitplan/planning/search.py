@@ -3,6 +3,7 @@
 import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from enum import Enum, auto
 from typing import NamedTuple
 
 from splitplan.planning import moves
@@ -34,8 +35,20 @@ _MIN_UNCHAINED_BUDGET = 24
 _SMALL_GRAPH_NODES = 24
 _HOPEFUL_EXPOSURE = 0.4
 _SWEEP_CELLS = 40_000
-_BALANCE_FIRST, _RECUT_FIRST = (0, 1, 2, 3, 4, 5), (1, 0, 2, 3, 4, 5)
-"""Kinds of move. A proposal is judged once it is balanced; then new cuts gain the most."""
+
+
+class _Move(Enum):
+    BALANCE = auto()
+    RECUT = auto()
+    REORDER = auto()
+    LEAN = auto()
+    SHIFT = auto()
+    SPLIT = auto()
+
+
+_BALANCE_FIRST = tuple(_Move)
+_RECUT_FIRST = (_Move.RECUT, *(kind for kind in _Move if kind is not _Move.RECUT))
+"""A proposal is judged once it is balanced; then new cuts gain the most."""
 
 
 def latency(outcome: Outcome) -> float:
@@ -89,24 +102,24 @@ class _Search:
                 return trial
         return None
 
-    def _moves(self, kind: int, best: _Trial, index: int) -> Iterator[Layout]:
+    def _moves(self, kind: _Move, best: _Trial, index: int) -> Iterator[Layout]:
         layout = best.layout
-        if kind == 0:
+        if kind is _Move.BALANCE:
             computes = (c for c in best.outcome.computes if c[0] == index)
             return moves.balancing(
                 layout, index, {layout.order.index(d): end for _, d, _, end in computes}
             )
-        if kind == 1:
+        if kind is _Move.RECUT:
             return moves.recutting(self.graph, self.cuts, layout, index)
-        if kind == 2:
+        if kind is _Move.REORDER:
             return moves.reordering(layout) if index == 0 else iter(())
-        if kind == 3:
+        if kind is _Move.LEAN:
             return moves.leaning(layout, index)
-        if kind == 4:
+        if kind is _Move.SHIFT:
             return moves.shifting(layout, index)
         return moves.splitting(self.graph, self.cuts, layout, index)
 
-    def descend(self, best: _Trial, limit: int, kinds: Sequence[int] = _RECUT_FIRST) -> _Trial:
+    def descend(self, best: _Trial, limit: int, kinds: Sequence[_Move] = _RECUT_FIRST) -> _Trial:
         """Take every move that helps."""
         while self.spent < limit:
             before = best
@@ -159,8 +172,10 @@ def search(
 ) -> Layout:
     """The best layout found, which is no worse than any seed. Fitting in memory comes first."""
     order = useful_order(simulator)
-    least = _MIN_UNCHAINED_BUDGET * (len(order) > _CHAINED_DEVICES)
-    budget = int(effort * _STEPS_PER_DEVICE * min(max(len(order), least), _MAX_BUDGETED_DEVICES))
+    budgeted = min(len(order), _MAX_BUDGETED_DEVICES)
+    if len(order) > _CHAINED_DEVICES:
+        budgeted = max(budgeted, _MIN_UNCHAINED_BUDGET)
+    budget = int(effort * _STEPS_PER_DEVICE * budgeted)
     state = _Search(simulator, objective, budget, progress)
     found = [state.trial(seed) for seed in dict.fromkeys(seeds)]
     if len(order) > 1 or found[0].score[0]:
