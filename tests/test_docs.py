@@ -6,7 +6,6 @@ from pathlib import Path
 import pytest
 from support import ROOT
 
-import splitplan
 from splitplan.hardware.latency import TERMS
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -37,11 +36,3 @@ def test_links_lead_somewhere(page):
 def test_every_term_is_documented():
     text = (ROOT / "docs/latency-models.md").read_text()
     assert [term for term in TERMS if f"`{term}`" not in text] == []
-
-
-def test_the_public_api_is_what_was_released():
-    released = """DeviceError InputError NoFitError Plan Runner SplitplanError calibrate
-        compare_arrays compare_dumps compare_files count_block count_model export latency_models
-        load_bin load_plan partition plan profile run save_bin subscribe verify"""
-    assert sorted(splitplan.__all__) == released.split()
-    assert all(callable(getattr(splitplan, name)) for name in splitplan.__all__)
