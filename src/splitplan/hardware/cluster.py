@@ -1,7 +1,7 @@
 """Devices and the network between them."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -45,6 +45,21 @@ class Cluster:
     @property
     def published_models(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(d.model.name for d in self.devices if d.model.published))
+
+
+def thread_mismatches(devices: Iterable[Device]) -> list[str]:
+    """What a prediction assumes of devices whose threads are not those of their latency model."""
+    names: defaultdict[tuple[str, int, int], list[str]] = defaultdict(list)
+    for device in devices:
+        fitted = device.model.threads
+        if device.threads and fitted and device.threads != fitted:
+            names[device.model.name, fitted, device.threads].append(device.name)
+    return [
+        f"The prediction assumes threads = {fitted} on {', '.join(group)}, not {threads}: the "
+        f"latency model {model} was fitted with {fitted}. Calibrate with --threads {threads}, or "
+        f"set threads = {fitted}."
+        for (model, fitted, threads), group in names.items()
+    ]
 
 
 def numbered(names: list[str]) -> list[str]:

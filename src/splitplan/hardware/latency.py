@@ -77,7 +77,7 @@ class LatencyModel:
     @property
     def threads(self) -> int | None:
         """The thread count that the model was fitted with."""
-        count = self.facts.get("threads", "")
+        count = self.facts.get("threads", "").partition("#")[0].strip()
         return int(count) if count.isdecimal() else None
 
     def price_s(self, term: str) -> float:

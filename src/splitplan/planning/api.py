@@ -1,6 +1,7 @@
 """Planning, verifying and exporting, as Python programs and the commands call them."""
 
 import math
+import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -69,9 +70,38 @@ def load_plan(path: PathLike) -> Plan:
     blueprint = load_blueprint(path)
     simulator = Simulator(Workload(blueprint.graph), blueprint.cluster)
     summary = summarise(
-        Path(blueprint.model.path).name, simulator, blueprint.layout, baseline_layouts(simulator)
+        Path(blueprint.model.path).name,
+        simulator,
+        blueprint.layout,
+        baseline_layouts(simulator),
+        None,
     )
-    return Plan(**vars(summary), _blueprint=blueprint)
+    return _with_warnings(Plan(**vars(summary), _blueprint=blueprint))
+
+
+def _with_warnings(result: Plan) -> Plan:
+    for assumption in result.assumptions:
+        warnings.warn(assumption, stacklevel=3)
+    return result
+
+
+def _refuse_overload(summary: Summary, strategy: str) -> None:
+    over = [d for d in summary.devices if d.peak_memory_bytes > (d.memory_limit_bytes or math.inf)]
+    if not over:
+        return
+    needs = "; ".join(
+        f"{d.name} needs {format_size(d.peak_memory_bytes)} ({format_size(d.weight_bytes)} of "
+        f"it weights) and has {format_size(d.memory_limit_bytes or 0)}"
+        for d in over[:4]
+    )
+    if strategy == "best":
+        raise NoFitError(
+            f"No plan found fits in memory. In the nearest, {needs}. Add memory or devices."
+        )
+    raise NoFitError(
+        f"The {strategy} strategy does not fit in memory: {needs}. "
+        "--strategy best searches for a plan that does."
+    )
 
 
 def plan_for(
@@ -86,18 +116,8 @@ def plan_for(
     baselines = baseline_layouts(simulator)
     fixed = baselines | {"even": even_layout(workload.graph, len(cluster.devices))}
     layout = fixed.get(strategy) or best_layout(simulator, baselines.values(), effort, progress)
-    summary = summarise(Path(model.path).name, simulator, layout, baselines)
-    if over := [
-        d for d in summary.devices if d.peak_memory_bytes > (d.memory_limit_bytes or math.inf)
-    ]:
-        needs = "; ".join(
-            f"{d.name} needs {format_size(d.peak_memory_bytes)} ({format_size(d.weight_bytes)} of "
-            f"it weights) and has {format_size(d.memory_limit_bytes or 0)}"
-            for d in over[:4]
-        )
-        raise NoFitError(
-            f"No plan found fits in memory. In the nearest, {needs}. Add memory or devices."
-        )
+    summary = summarise(Path(model.path).name, simulator, layout, baselines, strategy)
+    _refuse_overload(summary, strategy)
     return Plan(**vars(summary), _blueprint=Blueprint(model, workload.graph, cluster, layout))
 
 
@@ -133,7 +153,7 @@ def plan(
     graph, source = load_graph(model, input_shape)
     shapes = {name: graph.tensors[name].dims for name in graph.inputs}
     entry = ModelEntry(anchored(model, Path.cwd()), source.sha256, source.weights_sha256(), shapes)
-    return plan_for(entry, Workload(graph), members, strategy, effort, progress)
+    return _with_warnings(plan_for(entry, Workload(graph), members, strategy, effort, progress))
 
 
 def verify(

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from splitplan.graph.counting import flops_and_macs
 from splitplan.graph.network import Graph
+from splitplan.hardware.cluster import thread_mismatches
 from splitplan.planning.baselines import LABELS, lower_bound_s
 from splitplan.planning.layout import Layout
 from splitplan.planning.simulator import Outcome, Simulator
@@ -75,6 +76,7 @@ class Summary:
     barriers: list[BarrierNote]
     timeline: list[Span]
     published_models: tuple[str, ...]
+    assumptions: list[str]
 
     def headline(self) -> str:
         gap = (
@@ -124,26 +126,68 @@ def _losses_s(simulator: Simulator, layout: Layout, outcome: Outcome) -> dict[st
     return {cause: max(0.0, float(loss)) for cause, loss in losses.items()}
 
 
-def _reason(graph: Graph, outcome: Outcome, single: Baseline, losses_s: dict[str, float]) -> str:
-    if len(outcome.schedule) == 1:
-        return "There is one device, so nothing is split."
-    if not single.fits_memory and outcome.latency_s > single.latency_s:
-        return "Memory limits the plan: it is split so as to fit, not to be faster."
-    flops = [
-        (flops_and_macs(node, graph)[0], node.rows > 1 and index < graph.last_start)
-        for index, node in enumerate(graph.nodes)
-    ]
-    if 2 * sum(count for count, cuttable in flops if cuttable) < sum(count for count, _ in flops):
+def _mostly_uncuttable(graph: Graph) -> bool:
+    flops = [flops_and_macs(node, graph)[0] for node in graph.nodes]
+    cuttable = sum(
+        flops[i] for i, node in enumerate(graph.nodes[: graph.last_start]) if node.rows > 1
+    )
+    return 2 * cuttable < sum(flops)
+
+
+def _limits(graph: Graph, losses_s: dict[str, float]) -> str:
+    if _mostly_uncuttable(graph):
         return (
             "Most of the work cannot be cut by rows: it is in barriers, or on tensors without rows."
-        )
-    if single.latency_s < WORTHWHILE_SPEEDUP * outcome.latency_s:
-        return (
-            "Splitting does not pay here: exchanges and calls cost about what they save, or more."
         )
     ranked = sorted(losses_s.items(), key=lambda item: -item[1])
     causes = ", ".join(f"{cause} {format_duration(loss)}" for cause, loss in ranked if loss > 1e-6)
     return f"What limits it, against a perfect split: {causes or 'nothing'}."
+
+
+def _searched_reason(graph: Graph, latency_s: float, baselines: list[Baseline], limits: str) -> str:
+    """Only a search has seen enough layouts to speak of splitting as such."""
+    single = baselines[0]
+    too_large = [other for other in baselines if not other.fits_memory]
+    if not single.fits_memory and latency_s > single.latency_s:
+        return "Memory limits the plan: it is split so as to fit, not to be faster."
+    if any(WORTHWHILE_SPEEDUP * other.latency_s <= latency_s for other in too_large):
+        return "Memory limits the plan: a baseline is faster, and does not fit."
+    if single.latency_s >= WORTHWHILE_SPEEDUP * latency_s or _mostly_uncuttable(graph):
+        return limits
+    if too_large:
+        return "Splitting does not pay here within the memory limits, which rule out some splits."
+    return "Splitting does not pay here: exchanges and calls cost about what they save, or more."
+
+
+def _fixed_reason(strategy: str | None, outcome: Outcome, single: Baseline, limits: str) -> str:
+    """Of a layout that was named or loaded: another may do far better."""
+    subject = f"The {strategy} strategy" if strategy else "This saved plan"
+    rival = "the best single device" if single.fits_memory else "a single device with enough memory"
+    advice = "Other splits may be faster: --strategy best searches for them."
+    if len({device for _, device in outcome.shards}) == 1:
+        return f"{subject} computes on one device. {advice}"
+    if single.latency_s < outcome.latency_s:
+        return f"{subject} is slower than {rival}. {limits} {advice}"
+    if single.latency_s < WORTHWHILE_SPEEDUP * outcome.latency_s:
+        return f"{subject} gains little on {rival}. {limits} {advice}"
+    if strategy:
+        return f"{subject} beats {rival}. {limits} {advice}"
+    return limits
+
+
+def _reason(
+    graph: Graph,
+    strategy: str | None,
+    outcome: Outcome,
+    baselines: list[Baseline],
+    losses_s: dict[str, float],
+) -> str:
+    if len(outcome.schedule) == 1:
+        return "There is one device, so nothing is split."
+    limits = _limits(graph, losses_s)
+    if strategy == "best":
+        return _searched_reason(graph, outcome.latency_s, baselines, limits)
+    return _fixed_reason(strategy, outcome, baselines[0], limits)
 
 
 def _devices(simulator: Simulator, outcome: Outcome) -> list[DeviceSummary]:
@@ -186,8 +230,13 @@ def _stages(simulator: Simulator, layout: Layout, outcome: Outcome) -> list[Stag
 
 
 def summarise(
-    model: str, simulator: Simulator, layout: Layout, others: dict[str, Layout]
+    model: str,
+    simulator: Simulator,
+    layout: Layout,
+    others: dict[str, Layout],
+    strategy: str | None,
 ) -> Summary:
+    """`strategy` is None for a saved plan, whose file does not say how it was found."""
     graph, outcome = simulator.graph, simulator.run(layout)
     outcomes = {name: simulator.run(other) for name, other in others.items()}
     single_s = outcomes["single"].latency_s
@@ -208,7 +257,7 @@ def summarise(
         speedup=speedup(outcome),
         lower_bound_s=lower_bound_s(simulator),
         split_flops_fraction=_split_fraction(simulator, outcome),
-        reason=_reason(graph, outcome, baselines[0], losses_s),
+        reason=_reason(graph, strategy, outcome, baselines, losses_s),
         losses_s=losses_s,
         baselines=baselines,
         order=layout.order,
@@ -217,4 +266,5 @@ def summarise(
         barriers=[BarrierNote(n.name, n.op, n.barrier) for n in graph.nodes if n.barrier],
         timeline=outcome.timeline(),
         published_models=simulator.cluster.published_models,
+        assumptions=thread_mismatches(simulator.cluster.devices),
     )
