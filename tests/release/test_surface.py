@@ -8,6 +8,11 @@ from release import surface
 
 import splitplan
 
+# Left out, these now mean SPLITPLAN_SSH and only then "ssh", as the flag always did.
+SUPERSEDED = {
+    "argument Runner(ssh) defaults to 'ssh'",
+    "argument calibrate(ssh) defaults to 'ssh'",
+}
 ENCODING = {
     "dtype": "float32",
     "layout": "nchw",
@@ -37,7 +42,7 @@ def test_nothing_released_has_gone(kind):
     lines = Path("surface.txt").read_text().splitlines()
     released = {line for line in lines if line.startswith(f"{kind} ")}
     assert released
-    assert sorted(released - set(surface.KINDS[kind]())) == []
+    assert sorted(released - SUPERSEDED - set(surface.KINDS[kind]())) == []
 
 
 def test_options_that_no_signature_shows_are_still_taken():
