@@ -1,16 +1,32 @@
-"""Reading small text files, and writing files whole or not at all."""
+"""Reading small text files, and writing files whole or not at all.
+
+Users' files are guarded here. A command calls `refuse_overwrite` before its work starts, and writes
+through `replacing`, which also protects the models, plans and clusters that it was not told of.
+"""
 
 import os
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Hashable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 import platformdirs
 
 from splitplan.errors import InputError
+from splitplan.formats import Format, identify_path, mismatch
 
 PathLike = str | os.PathLike[str]
+_KEPT_FORMATS = (
+    Format.ONNX_MODEL,
+    Format.OTHER_MODEL,
+    Format.PYTORCH,
+    Format.SAFETENSORS,
+    Format.PLAN,
+    Format.MANIFEST,
+    Format.CLUSTER,
+    Format.LATENCY_MODEL,
+)
+"""What only another file of its kind may replace, whether or not this command reads it."""
 
 
 @contextmanager
@@ -24,7 +40,25 @@ def reading(path: PathLike) -> Iterator[None]:
         raise InputError(f"Cannot read {path}: {error.strerror or error}.") from None
 
 
-def read_text(path: PathLike, limit_bytes: int) -> str:
+def require_text(path: PathLike, wanted: str, own: Collection[Format]) -> None:
+    """Name what `path` is, unless it is text of no known format, or of one of `own`."""
+    with reading(path):
+        found = identify_path(path)
+        if found is None and Path(path).is_file():
+            with Path(path).open("rb") as file:
+                if b"\0" in file.read(4096):
+                    raise InputError(f"{path} is a binary file, not {wanted} in UTF-8 text.")
+    if found and found not in (Format.TEXT, Format.PRINTABLE, *own):
+        raise InputError(mismatch(path, found, wanted))
+
+
+def read_text(
+    path: PathLike,
+    limit_bytes: int,
+    wanted: str = "a cluster file or a latency model",
+    own: Collection[Format] = (Format.CLUSTER, Format.LATENCY_MODEL),
+) -> str:
+    require_text(path, wanted, own)
     with reading(path):
         with Path(path).open(encoding="utf-8-sig") as file:
             text = file.read(limit_bytes + 1)
@@ -43,12 +77,13 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
             with Path(path).open("wb") as stream:
                 yield stream
             return
-        target = Path(path).resolve()
+        target = Path(os.path.realpath(path))
         target.parent.mkdir(parents=True, exist_ok=True)
         partial = target.with_name(f".splitplan-{os.urandom(6).hex()}.part")
         try:
             with partial.open("wb") as file:
                 yield file
+            _refuse_change_of_kind(path, partial)
             partial.replace(target)
         finally:
             partial.unlink(missing_ok=True)
@@ -67,12 +102,49 @@ def cache_folder() -> Path:
     return Path(os.environ.get("SPLITPLAN_CACHE") or platformdirs.user_cache_dir("splitplan"))
 
 
+def _refuse_change_of_kind(path: PathLike, replacement: Path) -> None:
+    found = identify_path(path)
+    if found in _KEPT_FORMATS and identify_path(replacement) != found:
+        raise InputError(
+            f"Writing {path} would replace {found}. Choose another name, or remove it."
+        )
+
+
+def _aliases(path: PathLike) -> set[Hashable]:
+    """What two names of one file share: its place, through symlinks, and its inode."""
+    aliases: set[Hashable] = {os.path.realpath(path)}
+    with suppress(OSError):
+        status = Path(path).stat()
+        aliases.add((status.st_dev, status.st_ino))
+    return aliases
+
+
+def _is_device(path: Path) -> bool:
+    with reading(path):
+        return path.is_char_device()
+
+
 def refuse_overwrite(outputs: Iterable[PathLike | None], inputs: Iterable[PathLike | None]) -> None:
-    """Stop before an output takes the place of an input, or of another output."""
-    taken = {Path(path).resolve() for path in inputs if path}
-    folders = {path for path in taken if path.is_dir()}
-    for path in filter(None, outputs):
-        target = Path(path).resolve()
-        if target in taken or (target.is_file() and not folders.isdisjoint(target.parents)):
-            raise InputError(f"Writing {path} would replace a file in use. Choose another name.")
-        taken.add(target)
+    """Stop before an output takes the place of an input, or of another output.
+
+    A folder among the inputs stands for every file in it.
+    """
+    targets = [Path(path) for path in outputs if path]
+    if not targets:
+        return
+    taken: dict[Hashable, Path] = {}
+    for source in map(Path, filter(None, inputs)):
+        with reading(source):
+            files = [file for file in source.rglob("*") if file.is_file()]
+        for file in (source, *files):
+            taken |= dict.fromkeys(_aliases(file), file)
+    for target in targets:
+        if _is_device(target):
+            continue  # such as /dev/null, which takes any number of outputs
+        aliases = _aliases(target)
+        if used := next((taken[alias] for alias in aliases if alias in taken), None):
+            other = "" if used == target else f" ({used})"
+            raise InputError(
+                f"Writing {target} would replace a file in use{other}. Choose another name."
+            )
+        taken |= dict.fromkeys(aliases, target)

@@ -1,14 +1,24 @@
 """`splitplan plan`."""
 
+import itertools
+from pathlib import Path
 from typing import Any
 
 import click
 
 from splitplan.cli import common
-from splitplan.files import refuse_overwrite, write_file
+from splitplan.files import PathLike, refuse_overwrite, write_file
+from splitplan.hardware.catalog import FOLDER_NAME, model_files
 from splitplan.planning.api import STRATEGIES, plan
 from splitplan.report.page import html_page
 from splitplan.report.trace import timeline_trace
+
+
+def _hardware_files(arguments: dict[str, Any]) -> list[PathLike | None]:
+    """The cluster file, and the latency models that the user keeps."""
+    folders = filter(None, [arguments["models"], FOLDER_NAME])
+    by_name = [paths for folder in folders for paths in model_files(Path(folder)).values()]
+    return [arguments["cluster"], *itertools.chain.from_iterable(by_name)]
 
 
 @click.command("plan")
@@ -42,11 +52,12 @@ def command(
     **arguments: Any,
 ) -> None:
     """Find the best split of a whole network."""
-    refuse_overwrite([output, report, trace], [arguments["model"], arguments["cluster"]])
+    outputs = [output, report, trace]
+    refuse_overwrite(outputs, [arguments["model"], *_hardware_files(arguments)])
     with common.progress_bar("Planning") as progress:
         result = plan(**arguments, progress=progress)
         options = result.what_if(effort=arguments["effort"], progress=progress) if what_if else None
-    refuse_overwrite([report, trace], result._blueprint.files)
+    refuse_overwrite(outputs, result._blueprint.files)
     if output:
         result.save(output)
     timelines = {"Predicted": result.timeline}

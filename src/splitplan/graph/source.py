@@ -1,6 +1,7 @@
 """Where a model comes from: an ONNX file, a built-in name or a PyTorch module."""
 
 import hashlib
+import io
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from onnx import ModelProto, TensorProto, external_data_helper
 
 from splitplan.errors import InputError
 from splitplan.files import PathLike, reading
+from splitplan.formats import Format, identify, mismatch
 from splitplan.graph import builtin
 from splitplan.units import parse_integers
 
@@ -92,6 +94,8 @@ def _parse(content: bytes, path: Path) -> Source:
         cause = "is a truncated or damaged ONNX model"
         if not content.startswith(b"\x08"):  # every writer starts with the IR version's tag
             cause = "is not an ONNX model"
+        if (found := identify(io.BytesIO(content))) and found != Format.ONNX_MODEL:
+            raise InputError(mismatch(path, found, "an ONNX model"))
         raise InputError(f"{path} ({len(content):,} bytes) {cause}. Export it to ONNX again.")
     locations = {_location(tensor) for tensor in proto.graph.initializer} - {""}
     for location in locations:

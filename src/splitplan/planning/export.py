@@ -1,21 +1,24 @@
 """A plan as ONNX shards and a manifest of steps."""
 
+import os
+import re
 import shutil
 import tempfile
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 
 from splitplan.errors import InputError
-from splitplan.files import PathLike, write_file
+from splitplan.files import PathLike, refuse_overwrite, write_file
 from splitplan.graph.shard import cut_shard
 from splitplan.planning.lowering import Lowering, Shards
 from splitplan.planning.plan_file import Blueprint
 from splitplan.planning.steps import MANIFEST_VERSION, Compute, DeviceSteps, Manifest, TensorInfo
 
 MANIFEST_NAME = "manifest.json"
-_SHARD_PATTERN = "stage*-device*.onnx"
+_SHARD_NAME = re.compile(r"stage\d{3,}-device\d+\.onnx")
 
 
 def lower_blueprint(blueprint: Blueprint) -> tuple[Manifest, Shards]:
@@ -47,30 +50,81 @@ def write_shards(
     return manifest
 
 
-def export_blueprint(blueprint: Blueprint, folder: PathLike) -> list[str]:
-    """Nothing in `folder` changes until every shard is made. An earlier export is replaced."""
-    target = Path(folder)
-    manifest_path = target / MANIFEST_NAME
-    earlier = list(target.glob(_SHARD_PATTERN))
-    if manifest_path.exists() and not earlier:
-        raise InputError(
-            f"{manifest_path} exists and is not from an export. Choose another folder."
-        )
+def _shard_names(manifest: Manifest) -> set[str]:
+    steps = (step for device in manifest.devices for step in device.steps)
+    return {step.shard for step in steps if isinstance(step, Compute)}
+
+
+def _earlier_export(folder: Path) -> list[str]:
+    """The files of the export that `folder` holds, the manifest first."""
+    path = folder / MANIFEST_NAME
+    if not os.path.lexists(path):
+        return []
+    foreign = InputError(f"{path} exists and is not from an export. Choose another folder.")
+    if path.is_symlink() or not path.is_file():
+        raise foreign
     try:
-        with tempfile.TemporaryDirectory() as scratch:
-            manifest = write_shards(
-                blueprint, Path(scratch), lambda s, d, _: f"stage{s:03}-device{d}.onnx"
-            )
-            write_file(
-                Path(scratch, MANIFEST_NAME), msgspec.json.format(msgspec.json.encode(manifest))
-            )
-            target.mkdir(parents=True, exist_ok=True)
-            files = [
-                Path(shutil.move(f, target / f.name))
-                for f in sorted(Path(scratch).iterdir(), reverse=True)
-            ]
-        for stale in set(earlier) - set(files):
-            stale.unlink()
+        manifest = msgspec.json.decode(path.read_bytes(), type=Manifest)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        raise foreign from None
+    if manifest.format != MANIFEST_VERSION:
+        raise foreign
+    # An edited manifest may list files that no export wrote.
+    shards = filter(_SHARD_NAME.fullmatch, sorted(_shard_names(manifest)))
+    return [MANIFEST_NAME, *(name for name in shards if (folder / name).is_file())]
+
+
+def _move_all(moves: list[tuple[Path, Path]]) -> None:
+    """Make every move, or take back those that were made."""
+    try:
+        for origin, destination in moves:
+            origin.rename(destination)
+    except BaseException:
+        for origin, destination in reversed(moves):
+            if os.path.lexists(destination) and not os.path.lexists(origin):
+                destination.rename(origin)
+        raise
+
+
+def _install(staged: Path, names: list[str], folder: Path, earlier: list[str]) -> None:
+    """Put the files `names` in the place of `earlier`, which are removed only once all are in."""
+    folder.mkdir(parents=True, exist_ok=True)
+    aside = Path(tempfile.mkdtemp(prefix=".splitplan-earlier-", dir=folder))
+    moves = [(folder / name, aside / name) for name in earlier]
+    moves += [(staged / name, folder / name) for name in names]
+    try:
+        _move_all(moves)
+    except BaseException:
+        with suppress(OSError):  # it stays if it holds a file that could not be moved back
+            aside.rmdir()
+        raise
+    shutil.rmtree(aside)
+
+
+def _stage(blueprint: Blueprint, staged: Path) -> list[str]:
+    """Write the export, and name its files, the manifest last."""
+    manifest = write_shards(blueprint, staged, lambda s, d, _: f"stage{s:03}-device{d}.onnx")
+    write_file(staged / MANIFEST_NAME, msgspec.json.format(msgspec.json.encode(manifest)))
+    return [*sorted(_shard_names(manifest)), MANIFEST_NAME]
+
+
+def export_blueprint(blueprint: Blueprint, folder: PathLike) -> list[str]:
+    """Replace what the folder's own manifest lists, and nothing else. A failure changes nothing."""
+    target = Path(folder)
+    try:
+        earlier = _earlier_export(target)
+        refuse_overwrite([target / name for name in earlier], blueprint.files)
+        # On the folder's own file system, where moving a file cannot half succeed.
+        nearest = next(place for place in (target, *target.parents) if place.exists())
+        with tempfile.TemporaryDirectory(prefix=".splitplan-", dir=nearest) as staged:
+            names = _stage(blueprint, Path(staged))
+            for name in names:
+                if name not in earlier and os.path.lexists(target / name):
+                    raise InputError(
+                        f"{target / name} exists, and no export's manifest there lists it. Move "
+                        "it, or choose another folder."
+                    )
+            _install(Path(staged), names, target, earlier)
     except OSError as error:
         raise InputError(f"Cannot write to {folder}: {error.strerror or error}.") from None
-    return sorted(map(str, files))
+    return sorted(str(target / name) for name in names)

@@ -11,6 +11,7 @@ import msgspec
 
 from splitplan.errors import InputError
 from splitplan.files import PathLike, read_text, write_file
+from splitplan.formats import Format
 from splitplan.graph.load import graph_of
 from splitplan.graph.network import Graph
 from splitplan.graph.source import is_builtin, is_module, open_source, parse_input_shapes
@@ -59,12 +60,9 @@ class Blueprint:
     @property
     def files(self) -> list[PathLike]:
         """The model's file and its external weights, which no output may replace."""
-        file = model_file(self.model.path)
-        return (
-            [file, *(Path(file).parent / name for name in self.graph.constants.locations)]
-            if file
-            else []
-        )
+        if not (file := model_file(self.model.path)):
+            return _module_files(self.model.path)
+        return [file, *(Path(file).parent / name for name in self.graph.constants.locations)]
 
 
 def model_file(model: PathLike) -> str | None:
@@ -73,6 +71,21 @@ def model_file(model: PathLike) -> str | None:
         home = str(model).rpartition(":")[0]
         return home if home.endswith(".py") else None
     return None if is_builtin(model) else str(model)
+
+
+def _module_files(model: PathLike) -> list[PathLike]:
+    """Where a module named `package.module:factory` lies, if it is in the working folder."""
+    if not is_module(model):
+        return []
+    home = str(model).rpartition(":")[0].replace(".", "/")
+    return [f"{home}.py", f"{home}/__init__.py"]
+
+
+def files_of_model(model: PathLike) -> list[PathLike]:
+    """As `Blueprint.files`, for a model that is not loaded."""
+    if not (file := model_file(model)):
+        return _module_files(model)
+    return [file] if is_module(model) else [file, *open_source(model, {}).weight_files]
 
 
 def anchored(model: PathLike, folder: Path) -> str:
@@ -104,8 +117,9 @@ def save_blueprint(blueprint: Blueprint, path: PathLike) -> None:
 
 
 def _parse(path: PathLike) -> _PlanEntry:
+    text = read_text(path, _MAX_FILE_BYTES, "a plan", own=(Format.PLAN, Format.JSON))
     try:
-        content: Any = msgspec.json.decode(read_text(path, _MAX_FILE_BYTES))
+        content: Any = msgspec.json.decode(text)
         version = content.get("format") if isinstance(content, dict) else None
         if version is None:
             raise InputError(f"{path} is not a plan. Write one with splitplan plan -o.")
