@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -54,6 +55,7 @@ def _holds_layers(path: str) -> bool:
 @click.option("--rtol", type=float, help="See --atol.")
 @click.option("--allow-nonfinite", is_flag=True, help="Skip unmatched NaN and infinity.")
 @click.option("--allow-lost-channels", is_flag=True, help="Pass channels that became all zeros.")
+@click.option("--allow-outliers", is_flag=True, help="Let a few huge values decide the verdict.")
 @click.option("--top", default=5, show_default=True, help="How many largest values to rank.")
 @click.option("--junit", metavar="FILE", help="Write JUnit XML.")
 @common.json_option
@@ -65,15 +67,16 @@ def command(actual: str, reference: str, junit: str | None, as_json: bool, **opt
     if all(map(is_collection, paths)) and any(map(_holds_layers, paths)):
         with common.progress_bar("Comparing") as progress:
             dumps = compare_dumps(*paths, progress=progress, **options)
-        (common.print_json if as_json else show_dumps)(dumps)
+        show = partial(common.print_json if as_json else show_dumps, dumps)
         tensors, unpaired = dumps.tensors, dumps.unpaired_actual + dumps.unpaired_reference
     else:
         with common.progress_bar("Comparing") as progress:
             result = compare_files(*paths, progress=progress, **options)
-        (common.print_json if as_json else show_comparison)(result)
+        show = partial(common.print_json if as_json else show_comparison, result)
         tensors = [TensorResult(actual, *paths, result.passed, result, None)]
     if junit:
         write_file(junit, junit_xml(tensors, unpaired))
+    show()
     if error := next((tensor.error for tensor in tensors if tensor.error), None):
         raise InputError(error)
     if not all(tensor.passed for tensor in tensors):

@@ -11,6 +11,7 @@ from splitplan.compare.archive import open_single
 from splitplan.compare.diagnose import hints
 from splitplan.compare.encoding import Encoding, Shape, numpy_dtype, parse_dtype, parse_encoding
 from splitplan.compare.metrics import Progress, measure
+from splitplan.compare.outliers import outlier_failure
 from splitplan.compare.pairing import describe, logical_shape, pair, view
 from splitplan.compare.storage import Storage, from_array
 from splitplan.compare.verdict import Comparison, Gates, judge
@@ -52,6 +53,8 @@ def compare_stored(
     actual, reference, shape, notes = pair(*sides, settings.shape)
     totals = measure(actual, reference, settings.top, settings.gates.elementwise_rtol, progress)
     result = judge(totals, shape, settings.gates)
+    if failure := outlier_failure(actual, reference, totals, result, settings.gates, progress):
+        result = replace(result, passed=False, failures=[*result.failures, failure])
     return replace(
         result, notes=notes, hints=[] if result.passed else hints(actual, reference, result)
     )
@@ -68,7 +71,7 @@ def compare_arrays(actual: ArrayLike, reference: ArrayLike, **options: Any) -> C
 def compare_files(
     actual: PathLike, reference: PathLike, *, progress: Progress | None = None, **options: Any
 ) -> Comparison:
-    """Like `compare_arrays`, streaming two raw, .npy or one-array .npz files."""
+    """Like `compare_arrays`, for two raw, .npy, ONNX .pb or one-array .npz files."""
     settings = Settings.parse(**options)
     with ExitStack() as stack:
         sides = open_single(actual, stack), open_single(reference, stack)
@@ -91,7 +94,7 @@ def load_stored(storage: Storage, encoding: Encoding, shape: Shape | None) -> ND
 def load_bin(
     path: PathLike, dtype: Any = None, shape: str | Shape | None = None, **encoding: Any
 ) -> NDArray[Any]:
-    """A raw (float32 unless told), .npy or one-array .npz file, in NCHW order.
+    """A raw (float32 unless told), .npy, ONNX .pb or one-array .npz file, in NCHW order.
 
     `encoding` takes `layout`, `c0`, `row_stride`, `byte_order`, `scale` and `zero_point`.
     """

@@ -13,11 +13,14 @@ from typing import Any
 from splitplan.compare.storage import Storage, from_path, from_stream
 from splitplan.errors import InputError
 from splitplan.files import PathLike, reading
+from splitplan.formats import Format, identify_path, mismatch
 
 MAX_TENSORS = 100_000
 _ZIPS = (".npz", ".zip")
 _TARS = (".tar", ".tar.gz", ".tgz", ".tar.xz", ".tar.bz2")
-_NOT_TENSORS = (".txt", ".csv", ".json", ".log", ".md", ".xml", ".ini", ".db", *_ZIPS, *_TARS)
+_NOTES = (".txt", ".csv", ".json", ".log", ".md", ".xml", ".ini", ".db")
+_NOT_TENSORS = (*_NOTES, ".onnx", *_ZIPS, *_TARS)
+_ARCHIVES = (Format.ZIP, Format.NPZ, Format.TAR, Format.GZIP, Format.COMPRESSED)
 
 Opener = Callable[[ExitStack], Storage]
 
@@ -37,6 +40,8 @@ def _unpacking(path: PathLike) -> Iterator[None]:
         try:
             yield
         except (zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError, RuntimeError) as error:
+            if (found := identify_path(path)) and found not in _ARCHIVES:
+                raise InputError(mismatch(path, found, "an archive")) from None
             size = Path(path).stat().st_size
             cause = str(error).partition("\n")[0]
             raise InputError(f"{path} ({size:,} bytes) is not a whole archive: {cause}") from None

@@ -11,12 +11,11 @@ import numpy as np
 from splitplan.compare.encoding import DTYPES, LAYOUTS, item_bytes
 from splitplan.compare.metrics import Array
 from splitplan.compare.tensor import Box, Tensor, Tiling
-from splitplan.compare.verdict import MAX_RELATIVE_L2, Comparison
+from splitplan.compare.verdict import FP16_MAX, MAX_RELATIVE_L2, Comparison
 
 _SAMPLE_BOXES = 6
 _SAMPLE_CELLS = 2048
 _FEW_VALUES = 16
-_FP16_MAX = 65504.0
 
 Changes = dict[str, Any]
 
@@ -137,7 +136,7 @@ def _overflows_fp16(actual: Tensor, reference: Tensor, result: Comparison) -> bo
     place = np.unravel_index(result.max_error_index if index is None else index, actual.shape)
     box = [tuple(range(at, at + 1) for at in place)]
     found, expected = abs(_sample(actual, box)[0]), abs(_sample(reference, box)[0])
-    return bool(_FP16_MAX < expected < math.inf and found in (_FP16_MAX, math.inf))
+    return bool(FP16_MAX < expected < math.inf and found in (FP16_MAX, math.inf))
 
 
 def _reference_hint(actual: Tensor, reference: Tensor) -> str | None:

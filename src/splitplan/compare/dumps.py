@@ -41,7 +41,7 @@ class DumpComparison:
 
 
 def _stem(file: str) -> str:
-    return re.sub(r"\.(npy|bin|raw|dat)$", "", file, flags=re.IGNORECASE)
+    return re.sub(r"\.(npy|pb|bin|raw|dat)$", "", file, flags=re.IGNORECASE)
 
 
 def _base(file: str) -> str:
@@ -90,6 +90,7 @@ def pair_names(actual: list[str], reference: list[str]) -> dict[str, tuple[str, 
                 pairs.update({a: (name_of(a), b) for a, b in zip(ours, theirs, strict=False)})
 
     match_by(_stem, str, repeats=False)
+    match_by(str, str, repeats=False)  # one stem in several formats
     match_by(_stem, _plain, repeats=False)
     match_by(_base, _plain, repeats=False)
     if any(_ASCEND_DEVICE.fullmatch(_base(file)) for file in (*actual, *reference)):

@@ -17,6 +17,7 @@ MAX_TRACKED = 2**18
 """Channels or rows beyond which their separate sums are not kept."""
 DECADES = range(-9, 4)
 _HISTOGRAM_SAMPLE = 2**16
+_MAGNITUDE_SAMPLE = 2**13
 _DOT_LENGTH = 4096  # short enough that BLAS starts no threads of its own
 
 Array = NDArray[Any]
@@ -68,10 +69,15 @@ class TopK:
 
 
 class Totals:
-    """Sums over the pairs in which both values are finite, and counts of the others."""
+    """Sums over the pairs in which both values are finite, and counts of the others.
 
-    def __init__(self, shape: Shape, top: int, rtol: float | None) -> None:
-        self.shape, self._rtol = shape, rtol
+    With a `ceiling`, pairs whose reference is finite and beyond it are left out too.
+    """
+
+    def __init__(self, shape: Shape, top: int, rtol: float | None, ceiling: float | None) -> None:
+        self.shape, self._rtol, self._ceiling = shape, rtol, ceiling
+        self.beyond_ceiling = 0
+        self.magnitudes: list[Array] = []  # of an even sample of the reference
         # actual², reference², actual·reference, error², |error|
         self.sums = np.zeros(5, np.longdouble)
         # NaN and infinity in actual, the same in reference, pairs left out, pairs unmatched
@@ -97,6 +103,10 @@ class Totals:
         ):
             wide.reshape(stored.shape)[...] = stored
             top.offer(stored.reshape(-1) if stored.dtype == np.float32 else wide, box, self.shape)
+        if self._ceiling is not None:
+            beyond = np.isfinite(reference) & (np.abs(reference) > self._ceiling)
+            self.beyond_ceiling += int(np.count_nonzero(beyond))
+            actual[beyond] = reference[beyond] = 0
         energies = _dot(actual, actual), _dot(reference, reference)
         if not all(1e-200 < energy < 1e200 for energy in energies):
             self._set_aside_special(actual, reference, box)
@@ -117,6 +127,7 @@ class Totals:
         step = math.prod(self.shape) // _HISTOGRAM_SAMPLE | 1
         bins = np.searchsorted(10.0 ** np.array(DECADES), error[::step], side="right")
         self.histogram += np.bincount(bins, minlength=len(self.histogram))
+        self.magnitudes.append(np.abs(reference[:: math.prod(self.shape) // _MAGNITUDE_SAMPLE | 1]))
         if self.rows.size:
             self._add_regions(
                 *(x.reshape(stored_actual.shape) for x in (actual, reference, error)), box=box
@@ -147,6 +158,8 @@ class Totals:
     def merge(self, other: "Totals") -> None:
         for name in ("sums", "special", "histogram", "channels", "rows"):
             getattr(self, name)[...] += getattr(other, name)
+        self.beyond_ceiling += other.beyond_ceiling
+        self.magnitudes += other.magnitudes
         self.first_unmatched = min(self.first_unmatched, other.first_unmatched)
         self.largest = max(self.largest, other.largest)
         self.needed_atol = max(self.needed_atol, other.needed_atol)
@@ -155,14 +168,19 @@ class Totals:
 
 
 def measure(
-    actual: Tensor, reference: Tensor, top: int, rtol: float | None, progress: Progress | None
+    actual: Tensor,
+    reference: Tensor,
+    top: int,
+    rtol: float | None,
+    progress: Progress | None,
+    ceiling: float | None = None,
 ) -> Totals:
     """Two threads take alternate boxes, so the result does not depend on their timing."""
     boxes = Tiling([actual, reference], CHUNK_CELLS)
     stopped = threading.Event()
 
     def lane(first: int) -> Totals:
-        totals = Totals(actual.shape, top, rtol)
+        totals = Totals(actual.shape, top, rtol, ceiling)
         with np.errstate(all="ignore"):
             for index in range(first, len(boxes), 2):
                 if stopped.is_set():

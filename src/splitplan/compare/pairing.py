@@ -1,9 +1,6 @@
 """Agreeing on one logical shape for two stored tensors. Nothing is broadcast or truncated."""
 
 import math
-import re
-
-import numpy as np
 
 from splitplan.compare.diagnose import size_hints
 from splitplan.compare.encoding import Encoding, Shape, as_nchw, item_bytes
@@ -11,8 +8,6 @@ from splitplan.compare.storage import Storage
 from splitplan.compare.tensor import Tensor, declared_encoding
 from splitplan.errors import InputError
 from splitplan.units import format_shape
-
-_TEXT, _TEXT_BYTES = re.compile(rb"(?:\xef\xbb\xbf)?[\s\d.,;eE+\-\[\]naif]+"), 12
 
 Side = tuple[Storage, Encoding]
 
@@ -59,11 +54,10 @@ def logical_shape(sides: list[Side], shape: Shape | None) -> Shape:
 
 def view(side: Side, shape: Shape) -> Tensor:
     storage, encoding = side
-    if storage.dtype is None and encoding.dtype is None and storage.size_bytes >= _TEXT_BYTES:
-        head = np.empty(min(storage.size_bytes, 4096), np.uint8)
-        storage.read_into(head, 0)
-        if _TEXT.fullmatch(head.tobytes()) and re.search(rb"\d[\s,;]", head.tobytes()):
-            raise InputError(f"{storage.name} looks like text. Save it as .npy, or give its dtype.")
+    if storage.holds_strings:
+        raise InputError(f"{storage.name} holds {storage.dtype} values, not real numbers.")
+    if storage.looks_like_text and encoding.dtype is None:
+        raise InputError(f"{storage.name} looks like text. Save it as .npy, or give its dtype.")
     return Tensor(storage, declared_encoding(storage, encoding), as_nchw(shape))
 
 

@@ -12,7 +12,7 @@ from splitplan.errors import InputError
 
 MIN_COSINE = 0.99
 MAX_RELATIVE_L2 = 0.05
-_FP16_SMALLEST_NORMAL = 2.0**-14
+FP16_SMALLEST_NORMAL, FP16_MAX = 2.0**-14, 65504.0
 _SPARSE_CHANNEL_NORM = 0.05
 _WORST_ROWS = 3
 
@@ -25,6 +25,7 @@ class Gates:
     rtol: float | None = None
     allow_nonfinite: bool = False
     allow_lost_channels: bool = False
+    allow_outliers: bool = False
 
     def __post_init__(self) -> None:
         if not -1 <= self.min_cosine <= 1:
@@ -114,7 +115,7 @@ def _lost_channels(totals: Totals) -> list[int]:
     cells = math.prod(totals.shape) // totals.shape[1]
     if cells < 2 or totals.shape[1] < 2:
         return []
-    dense = (nonzero >= cells / 2) & (reference > cells * _FP16_SMALLEST_NORMAL**2)
+    dense = (nonzero >= cells / 2) & (reference > cells * FP16_SMALLEST_NORMAL**2)
     lost = (actual == 0) & (dense | (reference > _SPARSE_CHANNEL_NORM**2))
     return [int(channel) for channel in np.flatnonzero(lost)]
 

@@ -94,23 +94,30 @@ def show_dumps(result: DumpComparison) -> None:
         _say_reasons(first.comparison)
 
 
+def _xml_text(text: str) -> str:
+    """XML forbids two more characters than a terminal does."""
+    return printable(text).replace("\ufffe", "\ufffd").replace("\uffff", "\ufffd")
+
+
 def junit_xml(tensors: Sequence[TensorResult], unpaired: Sequence[str]) -> bytes:
     suite = ElementTree.Element("testsuite", name="splitplan compare")
 
-    def add_case(name: str, outcome: str = "", message: str = "") -> None:
-        case = ElementTree.SubElement(suite, "testcase", classname="compare", name=printable(name))
+    def add_case(name: str, outcome: str = "", message: str = "", body: str = "") -> None:
+        case = ElementTree.SubElement(suite, "testcase", classname="compare", name=_xml_text(name))
         if outcome:
-            ElementTree.SubElement(case, outcome, message=printable(message))
+            # Some viewers show the attribute, and others, such as GitLab, only the body.
+            element = ElementTree.SubElement(case, outcome, message=_xml_text(message))
+            element.text = _xml_text(body or message)
 
     for tensor in tensors:
         if (result := tensor.comparison) is None:
             add_case(tensor.name, "error", tensor.error or "")
+        elif result.passed:
+            add_case(tensor.name)
         else:
-            add_case(
-                tensor.name,
-                "failure" * (not result.passed),
-                " ".join(result.failures + result.hints),
-            )
+            reasons = result.failures + result.hints
+            figures = [f"{label}: {value}" for label, value in _figures(result)]
+            add_case(tensor.name, "failure", " ".join(reasons), "\n".join(reasons + figures))
     for name in unpaired:
         add_case(name, "skipped", "The other side has no tensor of this name.")
     for attribute, tag in (("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
