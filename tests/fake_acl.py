@@ -2,15 +2,22 @@
 
 import ctypes
 import os
+import select
 import struct
+import sys
 import threading
 from types import SimpleNamespace
+
+_LIBC = ctypes.PyDLL(None)  # unlike CDLL, it keeps the GIL during a call
+_PATIENCE_MS = 10_000
+_PIECE_BYTES = 997  # cuts across records, and always fits a pipe that polls as writable
 
 
 class FakeAcl:
     def __init__(self, record_bytes=80, old=False):
         self.size, self.broken, self.calls = record_bytes, [], []
         self._texts, self._contexts, self._fd = {}, set(), None
+        self._pending = b""
         self.rt = SimpleNamespace(get_context=lambda: (7, 0), set_context=self._set_context)
         self.prof = SimpleNamespace(
             create_subscribe_config=self._create,
@@ -55,9 +62,27 @@ class FakeAcl:
 
     def _unsubscribe(self, model_id):
         self.calls.append("unsubscribe")
-        os.close(self._fd)
-        self._fd = None
+        try:
+            self._flush()
+        finally:
+            os.close(self._fd)
+            self._fd = None
         return 0
+
+    def _flush(self):
+        """Write without once letting go of the GIL. Where pyACL would hang, this gives up."""
+        content, self._pending = self._pending, b""
+        request = ctypes.create_string_buffer(struct.pack("ihh", self._fd, select.POLLOUT, 0))
+        interval_s = sys.getswitchinterval()
+        sys.setswitchinterval(1000)
+        try:
+            for at in range(0, len(content), _PIECE_BYTES):
+                ready = _LIBC.poll(request, ctypes.c_ulong(1), _PATIENCE_MS)
+                self._require(ready, "empty the pipe without the GIL")
+                piece = content[at : at + _PIECE_BYTES]
+                _LIBC.write(self._fd, piece, ctypes.c_size_t(len(piece)))
+        finally:
+            sys.setswitchinterval(interval_s)
 
     def _destroy(self, config):
         self._require(self._fd is None, "unsubscribe before destroying the config")
@@ -82,8 +107,8 @@ class FakeAcl:
 
         return get
 
-    def execute(self, operators):
-        """Write records in pieces that cut across them. Operator i takes i + 1 microseconds."""
+    def execute(self, operators, *, flush=True):
+        """Operator i takes i + 1 microseconds. Unflushed records wait for the unsubscription."""
         content = bytearray()
         for index, name in enumerate([*(f"op{i}" for i in range(operators)), "keypoint_op"]):
             self._texts |= {(index, "name"): name, (index, "type"): "Conv2D"}
@@ -91,5 +116,6 @@ class FakeAcl:
             content += struct.pack("5Q", index, 3, start, start + duration, duration).ljust(
                 self.size
             )
-        for at in range(0, len(content), 997):
-            os.write(self._fd, content[at : at + 997])
+        self._pending += bytes(content)
+        if flush:
+            self._flush()

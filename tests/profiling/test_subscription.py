@@ -1,11 +1,13 @@
 import sys
 import threading
+from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 import torch
 from fake_acl import FakeAcl
-from graphs import onnxruntime, small_cnn
+from graphs import Net, onnxruntime, small_cnn
 from torch import nn
 
 import splitplan
@@ -16,7 +18,9 @@ from splitplan.profiling.records import summarise
 @pytest.fixture(autouse=True)
 def _nothing_outlives_a_subscription():
     before = set(threading.enumerate()), psutil.Process().num_fds()
+    children = set(psutil.Process().children())
     yield
+    assert set(psutil.Process().children()) <= children
     assert set(threading.enumerate()) <= before[0] and psutil.Process().num_fds() <= before[1]
 
 
@@ -40,6 +44,13 @@ def test_ascend(acl):
         1_736_405_443_881_410_326,
     )
     assert summarise(records).total_s == pytest.approx(2000 * 2001 / 2 * 1e-6)
+
+
+@pytest.mark.parametrize("flush", [True, False], ids=["executing", "unsubscribing"])
+def test_more_records_than_any_pipe_holds_while_pyacl_keeps_the_gil(acl, flush):
+    with splitplan.subscribe(3) as records:
+        acl.execute(15_000, flush=flush)  # 1.2 MB
+    assert [record.name for record in records][:-1] == [f"op{i}" for i in range(15_000)]
 
 
 def test_a_refused_subscription_cleans_up(acl):
@@ -104,3 +115,48 @@ def test_onnx_runtime_gives_each_run_once(monkeypatch, use_s):
             assert session.run(None, net.feeds)[0] == pytest.approx(expected)
     assert {op.count for op in summarise(records).ops} == {3}
     assert "run" not in vars(session) and not session.get_session_options().enable_profiling
+
+
+def padded_pool():
+    """Pad_Fusion moves the Pad into the pool."""
+    net = Net((1, 1, 4, 4))
+    net.add("Pad", np.array([0, 0, 1, 1, 0, 0, 1, 1]))
+    net.add("AveragePool", kernel_shape=[2, 2])
+    return net
+
+
+def recorded_types(session, net, **options):
+    expected = session.run(None, net.feeds)[0]
+    with splitplan.subscribe(session, **options) as records:
+        for _ in range(3):
+            assert np.array_equal(session.run(None, net.feeds)[0], expected)
+    return {record.type for record in records}
+
+
+def test_disabled_optimizers_reach_the_twin(cli):
+    net = padded_pool()
+    session = onnxruntime.InferenceSession(net.save(), disabled_optimizers=["Pad_Fusion"])
+    assert "Pad" in recorded_types(session, net, disabled_optimizers=["Pad_Fusion"])
+    assert "Pad" not in recorded_types(onnxruntime.InferenceSession("net.onnx"), net)
+    assert "Pad" in {entry["type"] for entry in cli.json("profile net.onnx --runs 1")["by_type"]}
+
+
+def test_a_twin_that_differs_does_not_change_the_answers():
+    net = Net((1, 1, 4, 4))
+    net.add("RandomNormalLike", seed=1.0)
+    subscribed, plain = (onnxruntime.InferenceSession(net.save()) for _ in range(2))
+    for session in (subscribed, plain):
+        session.run(None, net.feeds)  # which a new twin has not drawn
+    with pytest.warns(UserWarning, match="other outputs"), splitplan.subscribe(subscribed):
+        for _ in range(3):
+            assert np.array_equal(subscribed.run(None, net.feeds), plain.run(None, net.feeds))
+
+
+def test_session_options_reach_the_twin_which_writes_no_file():
+    net, options = padded_pool(), onnxruntime.SessionOptions()
+    options.add_session_config_entry("optimization.disable_specified_optimizers", "Pad_Fusion")
+    options.optimized_model_filepath = "optimised.onnx"
+    session = onnxruntime.InferenceSession(net.save(), options)
+    Path("optimised.onnx").write_text("since edited")
+    assert "Pad" in recorded_types(session, net)
+    assert Path("optimised.onnx").read_bytes() == b"since edited"

@@ -8,7 +8,7 @@ import click
 from splitplan.cli import common
 from splitplan.errors import InputError
 from splitplan.files import refuse_overwrite, replacing
-from splitplan.profiling.api import DEFAULT_RUNS, is_saved_profile, records_of
+from splitplan.profiling.api import DEFAULT_RUNS, files_read, is_saved_profile, records_of
 from splitplan.profiling.records import Record, summarise
 from splitplan.report.profile import show_profile
 from splitplan.report.record_files import csv_writer, trace_writer
@@ -40,7 +40,8 @@ def command(
     """Time every operator of a model, or sum a saved profile."""
     if follow and as_json:
         raise InputError("--follow streams JSON Lines and --json prints one object. Give one.")
-    refuse_overwrite([csv, trace], [source])
+    if csv or trace:
+        refuse_overwrite([csv, trace], files_read(source))
     with ExitStack() as stack:
         sinks = [
             stack.enter_context(writer(stack.enter_context(replacing(path))))

@@ -1,7 +1,7 @@
 """Subscribing to a model, and profiling a model or a saved profile."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 DEFAULT_RUNS = 10
 MAX_RUNS = 1_000_000
 _WARM_UP_RUNS = 2
+_ENGINE_DISABLES = ("Pad_Fusion",)
+"""The optimisers that `engine.Session` turns off."""
 
 
 def subscribe(
@@ -29,12 +31,14 @@ def subscribe(
     *,
     context: Any = None,
     tick_ns: float = 1,
+    disabled_optimizers: Iterable[str] = (),
 ) -> Subscription:
     """A context manager that yields a record for every operator that `model` executes.
 
     `model` is a PyTorch module, an ONNX Runtime session, or the id of a model loaded through pyACL.
     `reader` is called with each record, on a thread of its own; without one, iterate over the
     subscription or call its `read`. `context` and `tick_ns`, a clock tick, apply to Ascend.
+    `disabled_optimizers` repeats those that a session was made with, which it does not keep.
     """
     if isinstance(model, int):
         return Subscription(AscendSource(model, context, tick_ns), reader)
@@ -45,7 +49,7 @@ def subscribe(
             raise InputError("A TorchScript module takes no hooks. Subscribe to the eager one.")
         return Subscription(TorchSource(model), reader)
     if hasattr(model, "get_modelmeta"):
-        return Subscription(OrtSource(model), reader)
+        return Subscription(OrtSource(model, disabled_optimizers=disabled_optimizers), reader)
     raise InputError("Subscribe to a PyTorch module, an InferenceSession or an Ascend model id.")
 
 
@@ -73,7 +77,8 @@ def _executed(
         )
         frame = make_frame(graph, None)
         execute = partial(session.run, frame)
-        subscription = Subscription(OrtSource(session.native, Path(model).name, frame), None)
+        source = OrtSource(session.native, Path(model).name, frame, _ENGINE_DISABLES)
+        subscription = Subscription(source, None)
     with subscription:
         for _ in range(runs):
             execute()
@@ -83,6 +88,15 @@ def _executed(
 
 def is_saved_profile(source: PathLike) -> bool:
     return Path(source).suffix.lower() in SUFFIXES or Path(source).is_dir()
+
+
+def files_read(source: PathLike) -> list[PathLike]:
+    """What profiling `source` reads, which no output may replace."""
+    if is_saved_profile(source):
+        return [source]
+    from splitplan.planning.plan_file import files_of_model
+
+    return files_of_model(source)
 
 
 def records_of(

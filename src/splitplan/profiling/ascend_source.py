@@ -3,11 +3,14 @@
 import ctypes
 import importlib
 import os
+import subprocess
+import sys
 from collections.abc import Hashable, Iterator
 from contextlib import ExitStack
 from typing import Any
 
 from splitplan.errors import InputError, SplitplanError
+from splitplan.profiling import relay
 from splitplan.profiling.records import Record
 
 _TIMING_ON, _NO_CORE_METRICS = 1, 0xFF
@@ -37,6 +40,7 @@ class AscendSource:
 
     def attach(self, pipe: int, cleanup: ExitStack) -> None:
         prof = self._acl.prof
+        pipe = self._start_relay(pipe, cleanup)
         try:
             if self._context is None:
                 self._context = _value(self._acl.rt.get_context(), "rt.get_context")
@@ -51,6 +55,28 @@ class AscendSource:
 
     def detach(self) -> None:
         _check(self._acl.prof.model_un_subscribe(self._model_id), "prof.model_un_subscribe")
+        if status := self._relay.wait():
+            raise SplitplanError(f"Records were lost: their relay ended with status {status}.")
+
+    def _start_relay(self, pipe: int, cleanup: ExitStack) -> int:
+        """Hand `pipe` to a relay, and return the write end of the pipe that leads to it."""
+        with ExitStack() as handed_over:
+            handed_over.callback(os.close, pipe)
+            read_end, write_end = os.pipe()
+            handed_over.callback(os.close, read_end)
+            try:
+                self._relay = subprocess.Popen(
+                    [sys.executable, "-I", "-S", relay.__file__],
+                    stdin=read_end,
+                    stdout=pipe,
+                    start_new_session=True,  # it must outlive a Ctrl-C, until the last flush
+                )
+            except BaseException:
+                os.close(write_end)
+                raise
+        cleanup.enter_context(self._relay)
+        cleanup.callback(self._relay.kill)
+        return write_end
 
     def decode(self, pending: bytearray) -> Iterator[Record]:
         if not self._reader_has_context:

@@ -2,6 +2,9 @@
 
 It shows a profile only when profiling ends, and cannot begin again. So the session's `run` is led
 to a profiled twin, which is replaced now and then to release its records.
+
+The twin gets every setting that the session keeps. It does not keep the `disabled_optimizers` that
+it was made with, so the caller repeats those, and the first run is checked against the session.
 """
 
 import os
@@ -9,12 +12,13 @@ import tempfile
 import threading
 import time
 import warnings
-from collections.abc import Hashable, Iterator
-from contextlib import ExitStack
+from collections.abc import Hashable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from splitplan.profiling.ort_profile import events
 from splitplan.profiling.records import Record
@@ -25,13 +29,40 @@ _USE_PER_BUILD = 50
 _SHORTEST_USE_S, _LONGEST_USE_S = 0.2, 30.0
 
 
+@contextmanager
+def _changed(options: Any, **settings: object) -> Iterator[None]:
+    """A session's options cannot be copied, so they are changed and then put back."""
+    with ExitStack() as restore:
+        for name, value in settings.items():
+            restore.callback(setattr, options, name, getattr(options, name))
+            setattr(options, name, value)
+        yield
+
+
+def _differ(first: Any, second: Any) -> bool:
+    """Whether two runs' results differ in a tensor."""
+    if isinstance(first, list):
+        return len(first) != len(second) or any(map(_differ, first, second))
+    if isinstance(first, np.ndarray):
+        return not np.array_equal(first, second, equal_nan=first.dtype.kind == "f")
+    return False
+
+
 class OrtSource:
-    def __init__(self, session: Any, name: str | None = None, warm_up: Any = None) -> None:
+    def __init__(
+        self,
+        session: Any,
+        name: str | None = None,
+        warm_up: Any = None,
+        disabled_optimizers: Iterable[str] = (),
+    ) -> None:
         """Each twin first runs unrecorded on the latest input, or on `warm_up`."""
         self.identity: Hashable = id(session)
         self._session, self._feeds, self._attached = session, warm_up, ExitStack()
         self._name = name or session.get_modelmeta().graph_name
         self._lock, self._used = threading.Lock(), False
+        self._disabled_optimizers = list(disabled_optimizers)
+        self._own_run, self._twin_differs = session.run, False
 
     def attach(self, pipe: int, cleanup: ExitStack) -> None:
         self._pipe = pipe
@@ -51,16 +82,21 @@ class OrtSource:
     def _make_twin(self) -> None:
         session, start = self._session, time.perf_counter()
         options, providers = session.get_session_options(), session.get_providers()
-        before = options.enable_profiling, options.profile_file_prefix
-        options.enable_profiling = True
-        options.profile_file_prefix = str(Path(self._folder, str(time.perf_counter_ns())))
-        try:
-            settings = [session.get_provider_options().get(name, {}) for name in providers]
+        prefix = str(Path(self._folder, str(time.perf_counter_ns())))
+        # The twin must not write the user's optimised model again.
+        with _changed(
+            options, enable_profiling=True, profile_file_prefix=prefix, optimized_model_filepath=""
+        ):
             self._twin = type(session)(
-                session._model_path or session._model_bytes, options, providers, settings
+                session._model_path or session._model_bytes,
+                options,
+                providers,
+                [session.get_provider_options().get(name, {}) for name in providers],
+                disabled_optimizers=self._disabled_optimizers,
+                read_config_from_model=session._read_config_from_model,
             )
-        finally:
-            options.enable_profiling, options.profile_file_prefix = before
+        if not session._enable_fallback:
+            self._twin.disable_fallback()
         self._unrecorded = int(self._feeds is not None)
         if self._unrecorded:
             self._twin.run(None, self._feeds)
@@ -72,10 +108,24 @@ class OrtSource:
         if path := self._twin.end_profiling():
             os.write(self._pipe, msgspec.json.encode([path, origin_ns, self._unrecorded]) + b"\n")
 
+    def _check(self, results: Any, own_results: Any) -> None:
+        if not self._twin_differs and _differ(results, own_results):
+            self._twin_differs = True
+            warnings.warn(
+                "The profiled copy of the session gives other outputs, so each run is made twice "
+                "and the session's own are returned. If it was made with disabled_optimizers, give "
+                "them to subscribe too: the records may show other operators than it executes.",
+                stacklevel=1,
+            )
+
     def _run(self, output_names: Any, input_feed: Any, run_options: Any = None) -> Any:
         with self._lock:
-            self._used = True
             results = self._twin.run(output_names, input_feed, run_options)
+            if self._twin_differs or not self._used:
+                own_results = self._own_run(output_names, input_feed, run_options)
+                self._check(results, own_results)
+                results = own_results
+            self._used = True
             if time.perf_counter() > self._replace_at:
                 self._feeds = input_feed
                 self._release()

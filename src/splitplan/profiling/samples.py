@@ -5,14 +5,16 @@ import re
 import statistics
 from collections import defaultdict
 from pathlib import Path
+from typing import NamedTuple
 
 from splitplan.errors import InputError
 from splitplan.files import PathLike, reading
 from splitplan.hardware.latency import FLOP_TERMS, Work
 from splitplan.profiling.fitting import FLOPS_ONLY, Groups, Sample
 from splitplan.profiling.records import ITERATION_RECORD, Shapes
-from splitplan.profiling.saved import UNIT_NS, read_records
+from splitplan.profiling.saved import UNIT_NS, read_records, require_profile
 from splitplan.profiling.sheet import Columns, Sheet, matching_columns
+from splitplan.profiling.summary_rows import adds_up, is_footer, names_a_total, warn_left_out
 
 _HEADERS = {
     "count": "(?P<prefix>[kmg]?)(?P<kind>flops?|macs?)",
@@ -40,12 +42,31 @@ _PROFILE_GROUPS: Groups = (
 )
 
 
+class _Timing(NamedTuple):
+    place: str
+    flops: float
+    seconds: float
+
+
 def _find_columns(headers: list[str]) -> Columns | None:
     found = matching_columns(_HEADERS, headers)
     times = [header for header in headers if re.fullmatch(_HEADERS["time"], header)]
     if len(found) == 2 and len(times) > 1:
         raise InputError(f"--from: {' and '.join(times)} are both times. Keep one of the columns.")
     return found if len(found) == 2 else None
+
+
+def _without_total(timings: list[_Timing]) -> list[_Timing]:
+    """Leave out a row that is the sum of all the others in both columns, whatever its label."""
+    if len({timing.flops for timing in timings}) < 3:
+        return timings
+    largest = max(timings, key=lambda timing: timing.flops)
+    others = [timing for timing in timings if timing is not largest]
+    flops, seconds = sum(t.flops for t in others), sum(t.seconds for t in others)
+    if not (adds_up(largest.flops, flops) and adds_up(largest.seconds, seconds)):
+        return timings
+    warn_left_out(largest.place)
+    return others
 
 
 def _from_table(sheet: Sheet) -> list[Sample]:
@@ -55,16 +76,22 @@ def _from_table(sheet: Sheet) -> list[Sample]:
     )
     assert count and time
     flops_each = _PREFIXES[count["prefix"]] * (2 if count["kind"].startswith("mac") else 1)
-    samples = []
+    timings = []
     for row in sheet:
-        if any(re.fullmatch(r"total:?|sum:?", cell, re.IGNORECASE) for cell in row.values()):
+        if any(map(names_a_total, sheet.cells)):
+            continue
+        if is_footer(sheet.cells):
+            warn_left_out(sheet.place)  # it may be a layer that is named Sum or Mean
             continue
         amount, taken = sheet.number(row["count"]), sheet.number(row["time"])
         if amount is None or taken is None or float(taken) < 1e-12:
             raise sheet.error("it needs a count and a time above zero")
         seconds = float(taken) * UNIT_NS.get(time["unit"], 10**9) / 1e9
-        samples.append(Sample({"conv_flops": float(amount) * flops_each, "calls": 1}, seconds))
-    return samples
+        timings.append(_Timing(sheet.place, float(amount) * flops_each, seconds))
+    return [
+        Sample({"conv_flops": timing.flops, "calls": 1}, timing.seconds)
+        for timing in _without_total(timings)
+    ]
 
 
 def _work(kind: str, inputs: Shapes, outputs: Shapes) -> Work | None:
@@ -107,6 +134,7 @@ def load_samples(path: PathLike) -> tuple[list[Sample], Groups]:
     """The samples, and the prices that they can tell apart."""
     samples, groups = None, FLOPS_ONLY
     if not Path(path).is_dir():
+        require_profile(path)
         with reading(path), Path(path).open(encoding="utf-8-sig", newline="") as file:
             if re.search(
                 r"(?im)(^|[\s,;\"|])[kmg]?(flop|mac)s?\b", head := file.read(4096)

@@ -11,10 +11,18 @@ import msgspec
 
 from splitplan.compare.archive import natural_order
 from splitplan.errors import InputError
-from splitplan.files import PathLike, reading
+from splitplan.files import PathLike, reading, require_text
+from splitplan.formats import Format
 from splitplan.profiling.ort_profile import read_profile
 from splitplan.profiling.records import FORMAT_VERSION, Record, Shapes
 from splitplan.profiling.sheet import Columns, Sheet, lines_of, matching_columns
+from splitplan.profiling.summary_rows import (
+    adds_up,
+    names_a_sum,
+    names_a_summary,
+    names_a_total,
+    warn_left_out,
+)
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson")
 UNIT_NS = {"ns": 1, "us": 10**3, "ms": 10**6, "s": 10**9}
@@ -49,6 +57,27 @@ def _check_format(version: object, where: str) -> None:
         raise InputError(f"{where} has format {version}; this release reads {FORMAT_VERSION}.")
 
 
+def _is_labelled_summary(row: dict[str, str], cells: list[str]) -> bool:
+    """An operator may be named `total` or `Mean` too, but then it has a type."""
+    if row.get("format"):  # splitplan wrote this row
+        return False
+    name, kind = row["name"], row["type"]
+    if kind in ("", "-"):
+        return not name or any(map(names_a_summary, cells))
+    if kind == "N/A":  # as every type is at msprof's level 0
+        return not row.get("start") and any(map(names_a_total, cells))
+    return names_a_total(kind)
+
+
+def _may_be_a_total(row: dict[str, str]) -> bool:
+    """Whether a row is odd enough to be left out if its duration is the sum of those above."""
+    if row.get("format"):
+        return False
+    if not row["type"]:
+        return True
+    return not row.get("start") and names_a_sum(row["name"])
+
+
 def _from_csv(file: IO[str], name: str) -> Iterator[Record]:
     sheet = Sheet(file, name, find_columns, "Name, Type and Duration(us), as msprof writes them")
     unit_ns = {
@@ -57,14 +86,19 @@ def _from_csv(file: IO[str], name: str) -> Iterator[Record]:
         if key in sheet.columns
         and (match := re.fullmatch(_HEADERS[key], sheet.headers[sheet.columns[key]]))
     }
-    untimed = 0
+    untimed, typed_rows, sum_so_far = 0, 0, 0.0
     for row in sheet:
         _check_format(row.get("format") or FORMAT_VERSION, name)
-        if not row["type"] and re.fullmatch(r"(grand )?(total|sum)?:?", row["name"], re.IGNORECASE):
-            continue  # a spreadsheet's line of totals
+        if _is_labelled_summary(row, sheet.cells):
+            continue
         if (duration := sheet.number(row["duration"])) is None:
             untimed += 1
             continue
+        if _may_be_a_total(row) and typed_rows > 1 and adds_up(float(duration), sum_so_far):
+            warn_left_out(sheet.place)
+            continue
+        sum_so_far += float(duration)
+        typed_rows += bool(row["type"])
         duration *= unit_ns["duration"]
         # A spreadsheet rounds a start to a few digits and an exponent, which is worse than none.
         exact = re.fullmatch(r"\d{1,20}([.,]\d{1,9})?", row.get("start", ""))
@@ -114,13 +148,18 @@ def _files(path: Path) -> list[Path]:
     return slices
 
 
+def require_profile(path: PathLike) -> None:
+    # A date above a table's header looks like a latency model's first line.
+    require_text(path, "a profile", own=(Format.JSON, Format.LATENCY_MODEL))
+
+
 def read_records(path: PathLike) -> Iterator[Record]:
     empty = True
     for part in _files(Path(path)):
+        require_profile(part)
         with reading(part), part.open(encoding="utf-8-sig", newline="") as file:
-            lead = file.read(4096).lstrip()
-            if not lead or re.match(r'{\s*"(otherData|traceEvents)"', lead):
-                raise InputError(f"{part} is {'a trace, not a profile' if lead else 'empty'}.")
+            if not (lead := file.read(4096).lstrip()):
+                raise InputError(f"{part} is empty.")
             file.seek(0)
             read = read_profile if re.match(r"\[\s*[{\]]", lead) else _from_csv
             for record in (_from_json_lines if lead.startswith("{") else read)(file, str(part)):

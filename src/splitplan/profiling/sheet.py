@@ -9,6 +9,7 @@ from decimal import Decimal
 from typing import IO
 
 from splitplan.errors import InputError
+from splitplan.profiling.summary_rows import is_footer
 from splitplan.units import NUMBER
 
 MAX_LINE = 2**22
@@ -51,6 +52,7 @@ class Sheet:
         lines = map(self._noted, lines_of(file, name))
         self._marks: set[str] = set()
         self._doubt: str | None = None
+        self.cells: list[str] = []  # the whole of the latest row
         for self._offset, line in enumerate(itertools.islice(lines, _HEADER_LINES), 1):
             for self._delimiter in ",;\t|":
                 cells = next(
@@ -78,8 +80,12 @@ class Sheet:
         self._line_ended = line.endswith(("\n", "\r"))
         return line
 
+    @property
+    def place(self) -> str:
+        return f"{self._name}, line {self._offset + self._rows.line_num}"
+
     def error(self, problem: str) -> InputError:
-        return InputError(f"{self._name}, line {self._offset + self._rows.line_num}: {problem}.")
+        return InputError(f"{self.place}: {problem}.")
 
     def __iter__(self) -> Iterator[dict[str, str]]:
         width, warned = len(self.headers), False
@@ -92,6 +98,8 @@ class Sheet:
                 ):
                     continue
                 if len(cells) < named or any(cells[width:]):
+                    if self._line_ended and is_footer(cells):
+                        continue
                     problem = self.error(f"it has {len(cells)} cells, but the header has {width}")
                     # Real exports have rows that lack a cell. A cut or a longer row is refused.
                     if not max(self.columns.values()) < len(cells) < named or not self._line_ended:
@@ -102,6 +110,7 @@ class Sheet:
                             stacklevel=1,
                         )
                     warned = True
+                self.cells = cells
                 yield {key: cells[index] for key, index in self.columns.items()}
         except csv.Error as error:
             raise self.error(f"it is not valid CSV ({error})") from None
