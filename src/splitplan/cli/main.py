@@ -2,13 +2,16 @@
 
 import importlib
 import io
+import os
 import sys
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import click
 
-from splitplan.errors import SplitplanError
+from splitplan.errors import InputError, SplitplanError
 from splitplan.version import __version__
 
 _COMMANDS = (
@@ -23,12 +26,74 @@ _COMMANDS = (
     "profile",
     "calibrate",
 )
+# Python, click and rich all exit 1 on their own failures, which would read as a failed gate.
+_UNEXPECTED, _INTERRUPTED, _BROKEN_PIPE = 4, 130, 141
+_TRACEBACK_VARIABLE = "SPLITPLAN_TRACEBACK"
 
 
 def _tell(kind: str, message: object) -> None:
     from splitplan.report.terminal import printable
 
     click.echo(f"{kind}: {printable(str(message))}", err=True)
+
+
+def _explained(error: BaseException) -> tuple[int, str]:
+    """The exit code and the message."""
+    match error:
+        case SplitplanError():
+            return error.exit_code, str(error)
+        case KeyboardInterrupt():
+            return _INTERRUPTED, ""
+        case click.Abort():
+            return _INTERRUPTED, "Interrupted."
+        case click.ClickException():
+            return InputError.exit_code, error.format_message()
+        case BrokenPipeError():
+            return _BROKEN_PIPE, "A pipe was closed before all the output was written."
+        case MemoryError():
+            return InputError.exit_code, f"This machine ran out of memory. {error}".strip()
+        case OSError(strerror=str(cause)):
+            where = f": {error.filename}" if error.filename else ""
+            return InputError.exit_code, f"{cause}{where}."
+    detail = " ".join(str(error).split())[:400]
+    return _UNEXPECTED, (
+        f"Unexpected {type(error).__name__}: {detail}. This is probably a fault in splitplan; "
+        f"set {_TRACEBACK_VARIABLE}=1 to get a traceback for a bug report."
+    )
+
+
+def _drop_unwritable_output() -> None:
+    """Python would try it again on leaving, complain, and change the exit code."""
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def _reported(error: BaseException) -> click.exceptions.Exit:
+    code, message = _explained(error)
+    with suppress(OSError):
+        if os.environ.get(_TRACEBACK_VARIABLE, "0") not in ("", "0"):
+            sys.excepthook(type(error), error, error.__traceback__)
+        if message:
+            _tell("Error", message)
+    _drop_unwritable_output()
+    return click.exceptions.Exit(code)
+
+
+@contextmanager
+def _one_message() -> Iterator[None]:
+    try:
+        yield
+    except (click.exceptions.Exit, click.UsageError):
+        raise
+    except SystemExit as leaving:
+        if isinstance(leaving.__context__, BrokenPipeError):  # how rich answers a closed pipe
+            raise _reported(leaving.__context__) from None
+        raise
+    except (Exception, KeyboardInterrupt) as error:
+        raise _reported(error) from None
 
 
 class _Commands(click.Group):
@@ -41,19 +106,17 @@ class _Commands(click.Group):
         command: click.Command = importlib.import_module(f"splitplan.cli.{cmd_name}").command
         return command
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        with _one_message():  # --help imports every command, and prints
+            return super().parse_args(ctx, args)
+
     def invoke(self, ctx: click.Context) -> Any:
         for stream in (sys.stdout, sys.stderr):
             if isinstance(stream, io.TextIOWrapper):
                 stream.reconfigure(errors="replace")
-        try:
-            with warnings.catch_warnings():
-                warnings.showwarning = lambda message, *_, **__: _tell("Warning", message)
-                return super().invoke(ctx)
-        except SplitplanError as error:
-            _tell("Error", error)
-            ctx.exit(error.exit_code)
-        except KeyboardInterrupt:
-            ctx.exit(130)  # click's own 1 would read as a failed gate
+        with _one_message(), warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: _tell("Warning", message)
+            return super().invoke(ctx)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
