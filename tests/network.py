@@ -3,6 +3,7 @@
 The namespaces have no route to anywhere else. The launching machine is the one with the bridge.
 """
 
+import itertools
 import os
 import shutil
 import signal
@@ -13,6 +14,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 SSHD = "/usr/sbin/sshd"
+_SERIALS = itertools.count()
 
 
 def why_unavailable():
@@ -32,10 +34,12 @@ def sh(line, *extra):
 
 
 class Network:
-    def __init__(self, folder, count):
-        self.folder = Path(folder)
-        self.hub, *self.boards = (f"sp{os.getpid()}-{index}" for index in range(count + 1))
-        self.hosts = [f"198.51.100.{10 + index}" for index in range(count)]
+    def __init__(self, folder, count, subnet="198.51.100", hostnames=None):
+        self.folder, self.subnet = Path(folder), subnet
+        stem = f"sp{os.getpid()}-{next(_SERIALS)}"
+        self.hub, *self.boards = (f"{stem}-{index}" for index in range(count + 1))
+        self.hosts = [f"{subnet}.{10 + index}" for index in range(count)]
+        self.hostnames = hostnames or [f"board{index}" for index in range(count)]
         self.servers = []
 
     def start(self):
@@ -49,7 +53,7 @@ class Network:
             sh(f"ip netns add {name}")
             sh(f"ip -n {name} link set lo up")
         sh(f"ip -n {self.hub} link add switch up type bridge")
-        sh(f"ip -n {self.hub} addr add 198.51.100.1/24 dev switch")
+        sh(f"ip -n {self.hub} addr add {self.subnet}.1/24 dev switch")
         for index, (name, host) in enumerate(zip(self.boards, self.hosts, strict=True)):
             sh(f"ip -n {self.hub} link add port{index} type veth peer name eth0 netns {name}")
             sh(f"ip -n {self.hub} link set port{index} master switch up")
@@ -65,9 +69,12 @@ class Network:
             f"PasswordAuthentication no\nSetEnv SPLITPLAN_CACHE={self.folder}/cache{index} "
             f"HOME={self.folder}\n"
         )
-        # Open MPI tells hosts apart by their names.
-        script = f'hostname board{index} && exec {SSHD} -D -f "$0" -E "$1"'
-        command = ["ip", "netns", "exec", self.boards[index], "unshare", "--uts", "sh", "-c"]
+        # Like a real board, each has a name and shared memory of its own.
+        script = (
+            f"hostname {self.hostnames[index]} && mount -t tmpfs none /dev/shm && "
+            f'exec {SSHD} -D -f "$0" -E "$1"'
+        )
+        command = ["ip", "netns", "exec", self.boards[index], "unshare", "-u", "-i", "sh", "-c"]
         self.servers.append(subprocess.Popen([*command, script, config, log]))
         wait_until(lambda: log.exists() and "listening" in log.read_text())
 
@@ -86,16 +93,16 @@ class Network:
         )
         return f'python = "{python}"\nthreads = 1\n{top}\n' + "".join(devices)
 
-    def splitplan(self, line, *extra):
+    @property
+    def ssh(self):
+        return f"ssh -F {self.folder}/ssh_config"
+
+    def python(self, *words):
         """A command line for the launching machine."""
-        inside = ["ip", "netns", "exec", self.hub, sys.executable, "-m", "splitplan"]
-        return [
-            *inside,
-            *line.split(),
-            *map(str, extra),
-            "--ssh",
-            f"ssh -F {self.folder}/ssh_config",
-        ]
+        return ["ip", "netns", "exec", self.hub, sys.executable, *map(str, words)]
+
+    def splitplan(self, line, *extra):
+        return self.python("-m", "splitplan", *line.split(), *extra, "--ssh", self.ssh)
 
     def processes(self, name):
         """Those in one of our namespaces, other than its sshd."""
@@ -121,8 +128,8 @@ def wait_until(condition, patience_s=60):
 
 
 @contextmanager
-def boards(folder, count):
-    network = Network(folder, count)
+def boards(folder, count, **options):
+    network = Network(folder, count, **options)
     try:
         network.start()
         yield network

@@ -16,7 +16,10 @@ from support import ROOT
 
 import splitplan
 
-pytestmark = pytest.mark.xdist_group("boards")
+pytestmark = [
+    pytest.mark.xdist_group("boards"),
+    pytest.mark.filterwarnings("ignore:The prediction assumes threads"),
+]
 FRAMES = 40
 
 
@@ -36,14 +39,14 @@ def lab(tmp_path_factory):
     ]
     with network.boards(folder, 3) as boards:
         boards.shape("100mbit")
-        boards.python = python
+        boards.interpreter = python
         yield boards
 
 
 @pytest.fixture
 def net(lab):
     net = small_cnn(side=96)
-    Path("c.toml").write_text(lab.cluster("Pi4B", lab.python))
+    Path("c.toml").write_text(lab.cluster("Pi4B", lab.interpreter))
     splitplan.plan(net.save(), cluster="c.toml", strategy="even").save("plan.json")
     return net
 
@@ -138,7 +141,7 @@ def test_preflight_names_the_host(lab, net):
 
 
 def test_calibrating_a_cluster_measures_its_links(lab):
-    Path("c.toml").write_text(lab.cluster("NotYetMade", lab.python))
+    Path("c.toml").write_text(lab.cluster("NotYetMade", lab.interpreter))
     command = lab.splitplan("calibrate --name lab --cluster c.toml --duration 0.1s")
     few = "from splitplan.profiling.motifs import MOTIFS as m; m.update(dict.fromkeys(m, 2))"
     command[5:7] = ["-c", f"{few}; import splitplan.__main__"]

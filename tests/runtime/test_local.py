@@ -7,15 +7,10 @@ import numpy as np
 import psutil
 import pytest
 from graphs import random_net, run_whole, small_cnn
+from ranks import even, needs_mpi
 
 import splitplan
 from splitplan.runtime.board import cores
-
-needs_mpi = pytest.mark.skipif(sys.platform == "win32", reason="Open MPI has no Windows build")
-
-
-def even(net, count, *outputs):
-    return splitplan.plan(net.save("net.onnx", *outputs), ["Pi4B"] * count, strategy="even")
 
 
 @needs_mpi
@@ -57,7 +52,7 @@ def test_warm_ranks_listen_on_loopback_alone_and_a_death_is_named():
         assert runner.result().frames == 2
         job = psutil.Process(runner._job._process.pid)
         family = [job, *job.children(recursive=True)]
-        if not runner.result().warnings:
+        if "control port" not in " ".join(runner.result().warnings):
             routes = {Path(f"/proc/{p.pid}/net/fib_trie").read_text() for p in family}
             assert {a[:4] for text in routes for a in re.findall(r"\|-- (\S+)", text)} == {"127."}
         next(

@@ -1,5 +1,10 @@
 """`splitplan run`."""
 
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import click
@@ -7,10 +12,23 @@ import click
 from splitplan.cli import common
 from splitplan.files import refuse_overwrite, write_file
 from splitplan.report.page import html_page
-from splitplan.report.run import headline, show_run
+from splitplan.report.run import headline, mishaps, show_run
 from splitplan.report.trace import timeline_trace
 from splitplan.runtime.batch import run_files
 from splitplan.runtime.runner import DEFAULT_TIMEOUT, Runner
+
+
+@contextmanager
+def _ending_in_order() -> Iterator[None]:
+    """SIGTERM unwinds like Ctrl-C, so that the ranks are gone by the time the command is."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    earlier = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, earlier)
 
 
 @click.command("run")
@@ -38,12 +56,13 @@ def command(
 ) -> None:
     """Execute a plan, one rank for each device."""
     runner = Runner(plan, **options)
-    refuse_overwrite([output, report, trace], [plan, source, *runner.plan._blueprint.files])
-    with common.progress_bar("Running") as progress:
-        result = run_files(runner, source, output, repeat, progress)
+    refuse_overwrite([output, report, trace], [source])  # no file in a folder of frames
+    with _ending_in_order(), common.progress_bar("Running") as progress:
+        result = run_files(runner, source, output, repeat, progress, [report, trace])
     timelines = {"Measured": result.timeline, "Predicted": runner.plan.timeline}
     if report:
-        write_file(report, html_page(runner.plan, timelines, headline(result)))
+        notes = [result.placement, *mishaps(result)]
+        write_file(report, html_page(runner.plan, timelines, headline(result), notes))
     if trace:
         write_file(
             trace, timeline_trace([device.name for device in runner.plan.devices], timelines)

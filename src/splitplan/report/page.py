@@ -124,7 +124,12 @@ def _memory(plan: Summary) -> str:
     )
 
 
-def html_page(plan: Summary, timelines: Mapping[str, Sequence[Span]], remark: str = "") -> str:
+def html_page(
+    plan: Summary,
+    timelines: Mapping[str, Sequence[Span]],
+    remark: str = "",
+    notes: Sequence[str] = (),
+) -> str:
     total_s = max(span.end_s for spans in timelines.values() for span in spans)
     shapes = ", ".join(map(format_shape, plan.input_shapes.values()))
     links = ", ".join(dict.fromkeys(format_bandwidth(d.bandwidth_bps) for d in plan.devices))
@@ -140,8 +145,9 @@ def html_page(plan: Summary, timelines: Mapping[str, Sequence[Span]], remark: st
         '<meta name="splitplan-format" content="1">',
         f"<title>{escape(plan.model)}: splitplan</title><style>{_STYLE}</style>",
         f"<h1>{escape(plan.model)} on {len(plan.devices)} devices</h1>",
-        f"<small>Input {shapes}; links of {links}.{basis}</small>",
-        f"<p><b>{escape(remark)} {plan.headline()}</b></p><p>{plan.reason}</p>",
+        f"<small>Input {shapes}; planned for links of {links}.{basis}</small>",
+        f"<p><b>{escape(remark)} {plan.headline()}</b></p>",
+        *(f"<p>{escape(note)}</p>" for note in (*notes, plan.reason)),
         _bands(plan),
         *(_timeline(plan, title, spans, total_s) for title, spans in timelines.items()),
         _baselines(plan),

@@ -8,8 +8,19 @@ from splitplan.units import format_duration, format_size
 
 
 def headline(result: RunResult) -> str:
-    frames = f"the median of {result.frames:,} frames" if result.frames > 1 else "one frame"
+    timed, total = result.timed_frames, result.frames
+    if timed == total:
+        frames = f"the median of {total:,} frames" if total > 1 else "one frame"
+    elif timed == 1:
+        frames = f"the last of {total:,} frames"
+    else:
+        frames = f"the median of the last {timed:,} of {total:,} frames"
     return f"Measured {format_duration(result.latency_s)} ({frames}, warm)."
+
+
+def mishaps(result: RunResult) -> list[str]:
+    failures = [f"{failure} The run went on without it." for failure in result.failures]
+    return [*failures, *result.warnings]
 
 
 def show_run(result: RunResult, published_models: Sequence[str]) -> None:
@@ -39,9 +50,8 @@ def show_run(result: RunResult, published_models: Sequence[str]) -> None:
         ),
     )
     say()
-    for failure in result.failures:
-        say(f"{failure} The run went on without it.", "yellow")
-    for warning in result.warnings:
-        say(warning, "yellow")
+    for mishap in mishaps(result):
+        say(mishap, "yellow")
+    say(result.placement)
     say(f"{headline(result)} Predicted {format_duration(result.predicted_s)}.", "bold")
     say_basis(published_models)

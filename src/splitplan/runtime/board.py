@@ -34,7 +34,13 @@ def _version(package: str) -> str:
     try:
         return metadata.version(package)
     except metadata.PackageNotFoundError:
-        return "present" if importlib.util.find_spec(package) else ""
+        if not importlib.util.find_spec(package):
+            return ""
+    if package == "onnxruntime":  # installed under another name, such as onnxruntime-gpu
+        from splitplan.engine import VERSION
+
+        return VERSION
+    return "present"
 
 
 def cores() -> int:

@@ -3,7 +3,6 @@
 import platform
 import re
 import statistics
-import tempfile
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -11,7 +10,7 @@ from pathlib import Path
 
 from splitplan import engine
 from splitplan.errors import InputError
-from splitplan.files import PathLike, write_file
+from splitplan.files import PathLike, refuse_overwrite, write_file
 from splitplan.graph.load import load_graph
 from splitplan.graph.source import InputShape
 from splitplan.hardware.catalog import FOLDER_NAME, model_files
@@ -19,6 +18,7 @@ from splitplan.hardware.cluster import Cluster, check_threads
 from splitplan.hardware.cluster_file import format_cluster, load_cluster
 from splitplan.hardware.latency import TERMS
 from splitplan.hardware.latency_file import format_latency_model
+from splitplan.planning.plan_file import files_of_model
 from splitplan.planning.search import Progress
 from splitplan.profiling.fitting import Fit, Sample, disturbances, fit
 from splitplan.profiling.probes import Probe, batches, designed_probes, own_probes
@@ -26,6 +26,8 @@ from splitplan.profiling.samples import load_samples
 from splitplan.profiling.timing import time_shards
 from splitplan.runtime import board, survey
 from splitplan.runtime.job import SETUP_S, Job
+from splitplan.runtime.preflight import check_launcher
+from splitplan.runtime.scratch import scratch_folder
 from splitplan.units import parse_duration_s
 
 DEFAULT_DURATION = "40s"
@@ -57,12 +59,14 @@ class Calibration:
 class _Destination:
     """Where the models go. It refuses before the timing starts, not after."""
 
-    def __init__(self, folder: PathLike | None, force: bool) -> None:
+    def __init__(self, folder: PathLike | None, force: bool, inputs: list[PathLike | None]) -> None:
+        self._inputs = inputs
         self._folder, self._force = Path(FOLDER_NAME if folder is None else folder), force
         if self._folder.exists() and not self._folder.is_dir():
             raise InputError(f"--models: {self._folder} is not a folder.")
 
     def claim(self, path: Path) -> Path:
+        refuse_overwrite([path], self._inputs)
         if path.exists() and not self._force:
             raise InputError(f"{path} exists. Add --force to replace it, or choose another name.")
         return path
@@ -162,7 +166,7 @@ def calibrate(
     cluster: PathLike | None = None,
     duration: str | float = DEFAULT_DURATION,
     force: bool = False,
-    ssh: str = "ssh",
+    ssh: str | None = None,
     progress: Progress | None = None,
 ) -> Calibration:
     """Write the latency model `name`. The arguments are the command's; `source` is `--from`."""
@@ -171,10 +175,9 @@ def calibrate(
         raise InputError(f"--duration: the limit is {_MAX_DURATION_S} s.")
     if source and (model or cluster):
         raise InputError("--from fits saved timings, so it cannot go with --model or --cluster.")
-    destination, members = (
-        _Destination(models, force),
-        load_cluster(cluster, None) if cluster else None,
-    )
+    inputs = [source, cluster, *(files_of_model(model) if model else [])]
+    destination = _Destination(models, force, inputs)
+    members = load_cluster(cluster, None) if cluster else None
     names = [name]
     if members:
         names = [
@@ -190,11 +193,11 @@ def calibrate(
         facts = {"basis": "measured", "source": f"timings in {Path(source).name}"}
         saved = destination.save(fit(name, *load_samples(source), facts), [])
         return Calibration(saved.path, saved.error, [saved])
-    with tempfile.TemporaryDirectory(prefix="splitplan-") as scratch:
-        folder = Path(scratch)
+    with scratch_folder() as scratch:
+        folder = scratch.folder
         own = list(own_probes(load_graph(model, input_shape)[0], folder)) if model else []
         if members:
-            with closing(Job(members.devices, ssh, SETUP_S / 2)) as job:
+            with closing(Job(members.devices, check_launcher(ssh), SETUP_S / 2)) as job:
                 members, fits = _survey(
                     job,
                     members,

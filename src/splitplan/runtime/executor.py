@@ -2,6 +2,9 @@
 
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +15,11 @@ from numpy.typing import NDArray
 from splitplan.engine import Feeds, Session, keep_heap
 from splitplan.planning.steps import Compute, Receive, Send, Span, last_reads
 from splitplan.planning.store import Store
-from splitplan.runtime.messages import Load, Status
+from splitplan.runtime.messages import Load, Refusal, Status
+from splitplan.runtime.refusal import MODEL_ERRORS, refusal_of
 
 _PUMP_S = 0.001
+_NOTHING = np.empty(0, np.uint8)
 
 
 def _bytes_of(values: NDArray[Any]) -> list[Any]:
@@ -40,6 +45,23 @@ class Pump:
     def stop(self) -> None:
         with self._lock:
             self._stopped = True
+
+
+@dataclass
+class Outcome:
+    """One frame on one device, on a clock that starts with the leader's."""
+
+    outputs: Feeds = field(default_factory=dict)
+    seconds: float = 0.0
+    spans: list[Span] = field(default_factory=list)
+    refusal: Refusal | None = None
+
+    @contextmanager
+    def noting_refusal(self) -> Iterator[None]:
+        try:
+            yield
+        except MODEL_ERRORS as error:
+            self.refusal = refusal_of(error)
 
 
 class Executor:
@@ -69,51 +91,68 @@ class Executor:
             if name not in self._outputs:
                 self._spent[index].append(name)
 
-    def infer(self, inputs: Feeds) -> tuple[Feeds, float, list[Span]]:
-        """The outputs, the frame's time and its spans, on a clock that starts with the leader's."""
-        load, status, clock = self._load, self._status, time.perf_counter
-        store, sends, spans = Store(load.manifest.tensors), list[MPI.Request](), []
-        for name, values in inputs.items():
-            store.put(store.whole(name), values)
+    def infer(self, inputs: Feeds) -> Outcome:
+        """After a refusal it computes no more, and sends empty messages to free its peers."""
+        device, clock = self._load.device, time.perf_counter
+        store, sends, outcome = Store(self._load.manifest.tensors), list[MPI.Request](), Outcome()
+        with outcome.noting_refusal():
+            for name, values in inputs.items():
+                store.put(store.whole(name), values)
         MPI.Prequest.Startall([request for request, _ in self._receives.values()])
-        status.busy = False
+        self._status.busy = False
         self._devices.Barrier()
         origin = clock()
         for step, spent in zip(self._steps, self._spent, strict=True):
             start = clock() - origin
             if isinstance(step, Send):
-                sends.append(
-                    self._devices.Isend(
-                        _bytes_of(store.take(step.band)), load.ranks[step.to], step.message
-                    )
-                )
-                spans.append(
-                    Span("send", load.device, start, clock() - origin, None, step.to, step.band)
-                )
+                sends.append(self._send(step, store, outcome))
+                span = Span("send", device, start, clock() - origin, None, step.to, step.band)
             elif isinstance(step, Receive):
-                request, buffer = self._receives[step.message]
-                status.awaiting = load.ranks[step.sender] + 1
-                request.Wait()
-                status.awaiting = None
-                store.put(step.band, buffer)
-                spans.append(
-                    Span("wait", load.device, start, clock() - origin, None, step.sender, step.band)
-                )
+                self._receive(step, store, outcome)
+                span = Span("wait", device, start, clock() - origin, None, step.sender, step.band)
             else:
-                status.busy = True
-                self._compute(step, store)
-                status.busy = False
-                spans.append(Span("compute", load.device, start, clock() - origin, step.stage))
+                self._compute(step, store, outcome)
+                span = Span("compute", device, start, clock() - origin, step.stage)
+            outcome.spans.append(span)
             for name in spent:
                 store.drop(name)
-        outputs = {name: store.take(store.whole(name)) for name in self._outputs}
-        seconds = clock() - origin
+        if not outcome.refusal:
+            with outcome.noting_refusal():
+                outcome.outputs = {name: store.take(store.whole(name)) for name in self._outputs}
+        outcome.seconds = clock() - origin
         MPI.Request.Waitall(sends)
-        return outputs, seconds, spans
+        return outcome
 
-    def _compute(self, step: Compute, store: Store) -> None:
-        results = self._sessions[step.stage].run(
-            {band.tensor: store.take(band) for band in step.inputs}
-        )
-        for band, values in zip(step.outputs, results, strict=True):
-            store.put(band, values)
+    def _send(self, step: Send, store: Store, outcome: Outcome) -> MPI.Request:
+        values = _NOTHING
+        if not outcome.refusal:
+            with outcome.noting_refusal():
+                values = store.take(step.band)
+        return self._devices.Isend(_bytes_of(values), self._load.ranks[step.to], step.message)
+
+    def _receive(self, step: Receive, store: Store, outcome: Outcome) -> None:
+        request, buffer = self._receives[step.message]
+        arrival = MPI.Status()
+        self._status.awaiting = self._load.ranks[step.sender] + 1
+        request.Wait(arrival)
+        self._status.awaiting = None
+        if outcome.refusal:
+            return
+        if arrival.Get_count(MPI.BYTE) != buffer.nbytes:
+            cause = f"Rows of {step.band.tensor} arrived short of their planned size."
+            outcome.refusal = Refusal(cause, second_hand=True)
+            return
+        with outcome.noting_refusal():
+            store.put(step.band, buffer)
+
+    def _compute(self, step: Compute, store: Store, outcome: Outcome) -> None:
+        if outcome.refusal:
+            return
+        self._status.busy = True
+        with outcome.noting_refusal():
+            results = self._sessions[step.stage].run(
+                {band.tensor: store.take(band) for band in step.inputs}
+            )
+            for band, values in zip(step.outputs, results, strict=True):
+                store.put(band, values)
+        self._status.busy = False

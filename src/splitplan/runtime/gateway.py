@@ -3,6 +3,7 @@
 The launcher stays outside the MPI job, because MPI ends every process in a job when one fails.
 """
 
+import os
 import sys
 import time
 from multiprocessing.connection import Client
@@ -10,15 +11,18 @@ from multiprocessing.connection import Client
 from mpi4py import MPI
 
 from splitplan.runtime import transport
+from splitplan.runtime.heartbeat import beating
+from splitplan.runtime.messages import GATEWAY, SOCKET_NAME
 
 _EAGER_POLL_S, _LAZY_POLL_S = 0.001, 0.01
 
 
-def main(address: str) -> None:
+def _relay(folder: str) -> None:
     transport.WORLD.Split(MPI.UNDEFINED)
     asked_at = answer_s = 0.0
     try:
-        with Client(address, "AF_UNIX") as launcher:
+        os.chdir(folder)  # the whole path may be too long for a socket's address
+        with Client(SOCKET_NAME, "AF_UNIX") as launcher:
             while True:
                 while message := transport.poll():
                     answer_s = time.monotonic() - asked_at
@@ -35,4 +39,5 @@ def main(address: str) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    with beating(GATEWAY):
+        _relay(sys.argv[1])

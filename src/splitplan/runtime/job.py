@@ -5,57 +5,87 @@ import queue
 import signal
 import socket
 import subprocess
-import tempfile
+import sys
 import threading
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 
 import msgspec
 
+from splitplan.errors import SplitplanError
 from splitplan.hardware.cluster import Device
 from splitplan.runtime import preflight
-from splitplan.runtime.messages import Chunk, Offer, Reply, Request, Stop
-from splitplan.runtime.mpirun import mpirun_command, node_name
+from splitplan.runtime.messages import SOCKET_NAME, Chunk, Offer, Reply, Request, Stop
+from splitplan.runtime.mpirun import mpirun_command
+from splitplan.runtime.refusal import Refused
+from splitplan.runtime.scratch import Scratch, scratch_folder
 from splitplan.runtime.watch import Watch
 
 SETUP_S = 120.0
 """Added to the deadline of a step of set-up: loading a shard can silence a rank's heartbeat."""
 _CHUNK_BYTES = 2**22
 _GRACE_S = 5.0
+_POLL_S = 0.1
+_SUSPENDED_S = 2.0
 
 
-class Job:
-    """One rank for each of `devices`, which are addressed by their place in that list."""
+def _listen(folder: Path) -> socket.socket:
+    """A socket's address holds about 100 bytes. Linux has a short path to any open folder."""
+    listener, descriptor = socket.socket(socket.AF_UNIX), os.open(folder, os.O_RDONLY)
+    path = f"/proc/self/fd/{descriptor}" if sys.platform == "linux" else folder
+    try:
+        listener.bind(f"{path}/{SOCKET_NAME}")
+    except OSError as error:
+        listener.close()
+        raise SplitplanError(f"Cannot make a socket in {folder}: {error}. Set TMPDIR.") from None
+    finally:
+        os.close(descriptor)
+    listener.listen()
+    listener.settimeout(_POLL_S)
+    return listener
 
-    def __init__(self, devices: Sequence[Device], ssh: str, timeout_s: float) -> None:
-        here, ssh_words = preflight.this_machine(), preflight.ssh_command(ssh)
-        self._devices, self._timeout_s = devices, timeout_s
-        self.boards = preflight.inspect(devices, here, ssh_words)
-        self._folder = tempfile.TemporaryDirectory(prefix="splitplan-")
-        self._requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-        self._replies: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-        self._listener = socket.socket(socket.AF_UNIX)
-        self._listener.bind(f"{self._folder.name}/socket")
-        self._listener.listen()
-        self._listener.settimeout(0.1)
-        command, environment = mpirun_command(
-            devices, self.boards, here, ssh_words, Path(self._folder.name)
-        )
-        self._process = subprocess.Popen(
+
+def _spawn(
+    command: list[str], environment: dict[str, str], scratch: Scratch
+) -> subprocess.Popen[bytes]:
+    try:
+        return subprocess.Popen(
             command,
             env=environment,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
+            pass_fds=[scratch.lease],
             start_new_session=True,  # Ctrl-C reaches the launcher, which ends the job in order
         )
-        assert self._process.stdout
-        self._watch = Watch(self._process.stdout, devices, self.boards)
-        self._settled = True
-        threading.Thread(target=self._relay, daemon=True).start()
+    except OSError as error:
+        raise SplitplanError(f"Cannot run {command[0]}: {error.strerror}.") from None
+
+
+class Job:
+    """One rank for each of `devices`, which are addressed by their place in that list."""
+
+    def __init__(
+        self, devices: Sequence[Device], launcher: preflight.Launcher, timeout_s: float
+    ) -> None:
+        self._devices, self._timeout_s, self._here = devices, timeout_s, launcher.here
+        self.boards = preflight.inspect(devices, launcher)
+        self._requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        self._replies: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        self._settled = False
+        with ExitStack() as stack:
+            scratch = stack.enter_context(scratch_folder())
+            self._listener = _listen(scratch.folder)
+            command, environment = mpirun_command(devices, self.boards, launcher, scratch.folder)
+            self._process = _spawn(command, environment, scratch)
+            stack.callback(self._end)
+            assert self._process.stdout
+            self._watch = Watch(self._process.stdout, devices, self.boards)
+            threading.Thread(target=self._relay, daemon=True).start()
+            self._resources = stack.pop_all()
 
     def _relay(self) -> None:
         """The socket is served by threads, so that a stuck gateway cannot block the caller."""
@@ -97,20 +127,38 @@ class Job:
         silence_s, limit_s = self.deadlines_s(expected_s)
         replies: dict[int, Reply] = {}
         while len(replies) < len(requests):
+            polled_at = time.monotonic()
             try:
-                content = self._replies.get(timeout=0.1)
+                content = self._replies.get(timeout=_POLL_S)
                 replies[content[0] - 1] = msgspec.msgpack.decode(
                     memoryview(content)[1:], type=Reply
                 )
             except queue.Empty:
-                if self._process.poll() is not None:
-                    raise self._watch.ending() from None
+                if time.monotonic() - polled_at > _SUSPENDED_S:
+                    start = time.monotonic()  # it was this process that did not listen
+                code = self._process.poll()
+                if code is not None or self._watch.has_long_lost_a_rank():
+                    raise self._watch.ending(code or 0) from None
                 if error := self._watch.silence(silence_s, start):
                     raise error from None
                 if time.monotonic() - start > limit_s:
                     raise self._watch.stall(limit_s) from None
         self._settled = True
+        self._raise_refusal(replies)
         return replies
+
+    def _raise_refusal(self, replies: Mapping[int, Reply]) -> None:
+        refusals = {place: reply.refusal for place, reply in replies.items() if reply.refusal}
+        if not refusals:
+            return
+        place = min(refusals, key=lambda place: (refusals[place].second_hand, place))
+        cause, version = refusals[place].cause, self.boards[place].onnxruntime
+        if version != self._here.onnxruntime:
+            cause += (
+                f" (That was onnxruntime {version}, on {self._devices[place].host}. "
+                f"This machine has {self._here.onnxruntime}.)"
+            )
+        raise Refused(cause)
 
     def deliver(self, folder: Path, shards: Mapping[int, list[str]]) -> int:
         """Give each device the shards that it lacks, and return the bytes sent."""
@@ -130,31 +178,35 @@ class Job:
 
     @property
     def warnings(self) -> list[str]:
-        exposed = (
+        if not self._watch.unconfined:
+            return []
+        return [
             "This system refuses a private network, so mpirun's control port was open to others."
-        )
-        return [exposed] * self._watch.unconfined
+        ]
 
     def fair_threads(self, place: int) -> int:
         """A host's cores, divided among its ranks."""
-        nodes = [node_name(device) for device in self._devices]
+        nodes = [preflight.node_name(device) for device in self._devices]
         return max(1, self.boards[place].cores // nodes.count(nodes[place]))
 
     def close(self) -> None:
-        if self._settled:
-            for place in range(len(self._devices)):
-                self._post(place, Stop())
-        self._requests.put(b"")
+        self._resources.close()
+
+    def _end(self) -> None:
         try:
-            # mpirun passes a SIGTERM on to the ranks on every host.
-            for ending in [None] * self._settled + [signal.SIGTERM]:
-                if ending:
-                    self._process.send_signal(ending)
-                with suppress(subprocess.TimeoutExpired):
-                    self._process.wait(_GRACE_S)
-                    break
+            if self._settled:
+                for place in range(len(self._devices)):
+                    self._post(place, Stop())
+            self._requests.put(b"")
+            if self._settled:
+                self._allow_grace()
+            self._process.terminate()  # mpirun passes that on to the ranks on every host
+            self._allow_grace()
         finally:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._process.pid, signal.SIGKILL)
             self._process.wait()
-            self._folder.cleanup()
+
+    def _allow_grace(self) -> None:
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(_GRACE_S)

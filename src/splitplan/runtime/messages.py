@@ -12,19 +12,35 @@ GATEWAY = 0
 """The rank on the launching machine. Devices have the ranks after it."""
 STATUS_MARK = "splitplan-status"
 HEARTBEAT_S = 0.25
+SOCKET_NAME = "socket"
+"""In the job's folder. The gateway reaches the launcher there."""
 
 
-class Array(msgspec.Struct):
+class Numbers(msgspec.Struct, tag=True):
     dtype: str
     shape: tuple[int, ...]
     content: memoryview
 
-    @classmethod
-    def pack(cls, values: NDArray[Any]) -> "Array":
-        return cls(values.dtype.name, values.shape, values.reshape(-1).view(np.uint8).data)
-
     def unpack(self) -> NDArray[Any]:
         return np.frombuffer(self.content, self.dtype).reshape(self.shape).copy()
+
+
+class Strings(msgspec.Struct, tag=True):
+    shape: tuple[int, ...]
+    content: list[str]
+
+    def unpack(self) -> NDArray[Any]:
+        return np.array(self.content, object).reshape(self.shape)
+
+
+Packed = Numbers | Strings
+
+
+def pack(values: NDArray[Any]) -> Packed:
+    flat = values.ravel()
+    if values.dtype.kind in "OU":
+        return Strings(values.shape, [str(text) for text in flat])
+    return Numbers(values.dtype.name, values.shape, flat.view(np.uint8).data)
 
 
 class Offer(msgspec.Struct, tag=True):
@@ -50,7 +66,8 @@ class Load(msgspec.Struct, tag=True):
 class Infer(msgspec.Struct, tag=True):
     """A rank that is cut off from the launcher ends itself after `patience_s`."""
 
-    inputs: dict[str, Array]
+    frame: int
+    inputs: dict[str, Packed]
     patience_s: float
 
 
@@ -73,9 +90,20 @@ class Stop(msgspec.Struct, tag=True):
     pass
 
 
+class Refusal(msgspec.Struct):
+    """Why the model did not load or run. It is `second_hand` where a peer's rows never came."""
+
+    cause: str
+    second_hand: bool = False
+
+
 class Reply(msgspec.Struct, omit_defaults=True):
+    """`frame` is the number of the `Infer` that this answers."""
+
+    frame: int | None = None
+    refusal: Refusal | None = None
     missing: list[str] = []
-    outputs: dict[str, Array] = {}
+    outputs: dict[str, Packed] = {}
     spans: list[Span] = []
     seconds: float = 0.0
     rounds: list[list[float]] = []
@@ -87,10 +115,14 @@ Request = Offer | Chunk | Load | Infer | Time | Echo | Stop
 
 
 class Status(msgspec.Struct):
-    """A rank's heartbeat, on its standard output so that it does not depend on MPI's progress."""
+    """A rank's heartbeat, on its standard output so that it does not depend on MPI's progress.
+
+    It is `at_fault` if its `error` comes from its own machine.
+    """
 
     rank: int
     busy: bool = False
     awaiting: int | None = None
     error: str | None = None
+    at_fault: bool = False
     give_up_at: float | None = None

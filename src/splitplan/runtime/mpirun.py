@@ -2,13 +2,14 @@
 
 import json
 import os
-import shlex
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from splitplan.hardware.cluster import Device
 from splitplan.runtime import confine, ssh_agent
 from splitplan.runtime.board import Board
+from splitplan.runtime.preflight import Launcher, node_name
 
 _EAGER_BYTES = 2**18  # a halo then leaves at once, without a round trip to ask
 
@@ -19,29 +20,31 @@ EXIT_MARK = "splitplan-exit"
 _WITNESS = f'"$@" || {{ echo "{EXIT_MARK} $OMPI_COMM_WORLD_RANK $?"; sleep 0.2; exit 1; }}'
 
 
-def node_name(device: Device) -> str:
-    return device.host.rpartition("@")[2] if device.host else "localhost"
-
-
 def mpirun_command(
-    devices: Sequence[Device], boards: Sequence[Board], here: Board, ssh: list[str], folder: Path
+    devices: Sequence[Device], boards: Sequence[Board], launcher: Launcher, folder: Path
 ) -> tuple[list[str], dict[str, str]]:
-    """`folder` is private to this job, and holds the gateway's socket."""
+    """`folder` is private to this job, and holds the gateway's socket and mpirun's own files."""
+    here, ssh = launcher.here, launcher.ssh
     remote = [(d, b) for d, b in zip(devices, boards, strict=True) if d.host]
     names = ["localhost", *map(node_name, devices)]
     mca = {"pml": "ob1", "osc": "sm", "btl": "self,sm", "btl_sm_eager_limit": 2**15}
     prte: dict[str, object] = {"ras": "^slurm,pbs,lsf,gridengine"}
-    environment = os.environ | {"ORT_DISABLE_TELEMETRY": "1"}
+    environment = os.environ | {"ORT_DISABLE_TELEMETRY": "1", "TMPDIR": str(folder)}
+    if sys.platform == "linux":
+        mca["shmem"] = "sysv"  # these segments end with their ranks, unlike files in /dev/shm
     # A waiting rank spins. Ranks may share cores, so it must at least give way.
     mca["mpi_yield_when_idle"] = 1
     if remote:
         mca["btl"] = "self,sm,tcp"
         mca |= dict.fromkeys(("btl_tcp_eager_limit", "btl_tcp_max_send_size"), _EAGER_BYTES)
-        agent = folder / "agent"
-        agent.write_text(
-            f'#!/bin/sh\nexec {shlex.quote(here.python)} -P -m {ssh_agent.__name__} "$@"\n'
-        )
-        agent.chmod(0o700)
+        # Open MPI turns an address to include into its interface, and would then take IPv6 too.
+        mca["btl_tcp_disable_family"] = 6
+        mca["opal_net_private_ipv4"] = ssh_agent.NO_PRIVATE_ADDRESSES
+        environment |= ssh_agent.DAEMON_SETTINGS
+        # mpirun splits the agent's command at spaces, so its path must stay out of it.
+        python = Path(here.python)
+        environment["PATH"] = os.pathsep.join([str(python.parent), *os.get_exec_path()])
+        agent = f"{python.name} -P -m {ssh_agent.__name__}"
         prte |= {"plm_ssh_agent": agent, "plm_ssh_no_tree_spawn": 1}
         prte |= {"prte_keep_fqdn_hostnames": 1, "routed_radix": len(names)}
         # A board that loses the launcher ends its rank within about half a minute.
@@ -54,9 +57,9 @@ def mpirun_command(
     command += ["--bind-to", "none", "--stdin", "none"]
     for flag, settings in (("--mca", mca), ("--prtemca", prte)):
         command += [word for key, value in settings.items() for word in (flag, key, str(value))]
-    programs = [[here.python, "gateway", str(folder / "socket")]]
+    programs = [[here.python, "gateway", str(folder)]]
     programs += [[board.python, "rank", "networked" if remote else "local"] for board in boards]
-    for name, board, (python, module, argument) in zip(
+    for name, board, (interpreter, module, argument) in zip(
         names, [here, *boards], programs, strict=True
     ):
         command += ["-n", "1", "--host", f"{name}:{len(names)}", "--wdir", "/"]
@@ -77,7 +80,7 @@ def mpirun_command(
             "-c",
             _WITNESS,
             "sh",
-            python,
+            interpreter,
             "-P",
             "-m",
             f"splitplan.runtime.{module}",

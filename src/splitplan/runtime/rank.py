@@ -1,11 +1,9 @@
 """A device's process. It needs neither torch nor onnx."""
 
-import math
 import os
 import re
 import statistics
 import sys
-import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -19,11 +17,9 @@ from splitplan.profiling.timing import time_shards
 from splitplan.runtime import transport
 from splitplan.runtime.board import cores
 from splitplan.runtime.executor import Executor, Pump
+from splitplan.runtime.heartbeat import beating
 from splitplan.runtime.messages import (
     GATEWAY,
-    HEARTBEAT_S,
-    STATUS_MARK,
-    Array,
     Chunk,
     Echo,
     Infer,
@@ -34,26 +30,13 @@ from splitplan.runtime.messages import (
     Status,
     Stop,
     Time,
+    pack,
 )
+from splitplan.runtime.refusal import MODEL_ERRORS, refusal_of
 from splitplan.runtime.shard_cache import ShardCache
 
 _POLL_S = 0.0005
 _PROCESS = Path("/proc/self")
-
-
-def _report(status: Status) -> None:
-    os.write(
-        sys.stdout.fileno(), b"\n%s %s\n" % (STATUS_MARK.encode(), msgspec.json.encode(status))
-    )
-
-
-def _beat(status: Status) -> None:
-    parent = os.getppid()
-    with suppress(OSError):
-        while os.getppid() == parent and time.monotonic() < (status.give_up_at or math.inf):
-            _report(status)
-            time.sleep(HEARTBEAT_S)
-    os._exit(1)  # nobody is left to end this rank, or nobody can reach it
 
 
 def _memory_bytes(field: str) -> int | None:
@@ -106,19 +89,27 @@ class _Rank:
             return Reply(missing=[] if request.folder else self._cache.missing(request.shards))
         if isinstance(request, Chunk):
             self._cache.append(request.shard, request.content, last=request.last)
-        elif isinstance(request, Load):
-            _keep_apart(self._neighbours, request.threads)
-            self._executor = Executor(request, self._folder, self._devices, self._status)
-            with suppress(OSError):
-                (_PROCESS / "clear_refs").write_text("5")  # start the peak afresh, after loading
+        elif isinstance(request, Load | Time):
+            try:
+                return self._load(request) if isinstance(request, Load) else self._time(request)
+            except MODEL_ERRORS as error:
+                return Reply(refusal=refusal_of(error))
         elif isinstance(request, Infer) and self._executor:
             return self._infer(self._executor, request)
-        elif isinstance(request, Time):
-            paths = [self._folder / name for name in request.shards]
-            return Reply(rounds=time_shards(paths, request.threads, request.budget_s))
         elif isinstance(request, Echo):
             return Reply(seconds=self._echo(request))
         return Reply()
+
+    def _load(self, request: Load) -> Reply:
+        _keep_apart(self._neighbours, request.threads)
+        self._executor = Executor(request, self._folder, self._devices, self._status)
+        with suppress(OSError):
+            (_PROCESS / "clear_refs").write_text("5")  # start the peak afresh, after loading
+        return Reply()
+
+    def _time(self, request: Time) -> Reply:
+        paths = [self._folder / name for name in request.shards]
+        return Reply(rounds=time_shards(paths, request.threads, request.budget_s))
 
     def _echo(self, request: Echo) -> float:
         """The median time one way. The first trip, which may open the connection, is left out."""
@@ -135,27 +126,22 @@ class _Rank:
         if self._networked:
             self._pump.wanted.set()
         inputs = {name: request.inputs.pop(name).unpack() for name in list(request.inputs)}
-        outputs, seconds, spans = executor.infer(inputs)
+        outcome = executor.infer(inputs)
         self._pump.wanted.clear()
         return Reply(
+            frame=request.frame,
+            refusal=outcome.refusal,
             memory_bytes=_memory_bytes("VmHWM"),
             idle_bytes=self._idle_bytes,
-            outputs={name: Array.pack(values) for name, values in outputs.items()},
-            spans=spans,
-            seconds=seconds,
+            outputs={name: pack(values) for name, values in outcome.outputs.items()},
+            spans=outcome.spans,
+            seconds=outcome.seconds,
         )
 
 
 def main(*, networked: bool) -> None:
-    status = Status(transport.WORLD.Get_rank())
-    threading.Thread(target=_beat, args=(status,), daemon=True).start()
-    try:
+    with beating(transport.WORLD.Get_rank()) as status:
         _Rank(status, networked=networked).serve()
-    except Exception as error:
-        status.error = str(error) or type(error).__name__
-        _report(status)
-        time.sleep(HEARTBEAT_S)
-        os._exit(1)
 
 
 if __name__ == "__main__":

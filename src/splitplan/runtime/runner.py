@@ -1,13 +1,14 @@
 """Warm ranks that execute a plan, frame after frame."""
 
+import itertools
 import statistics
-import tempfile
+import threading
 from collections import deque
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Self
 
-from splitplan.errors import DeviceError, InputError, NoFitError
+from splitplan.errors import DeviceError, InputError, NoFitError, SplitplanError
 from splitplan.files import PathLike
 from splitplan.hardware.cluster import MAX_THREADS, check_threads
 from splitplan.planning.api import Plan, load_plan, plan_for
@@ -18,7 +19,10 @@ from splitplan.planning.simulator import Workload
 from splitplan.planning.steps import Compute, Span, shard_name
 from splitplan.runtime import preflight
 from splitplan.runtime.job import Job
-from splitplan.runtime.messages import Array, Infer, Load, Reply
+from splitplan.runtime.messages import Infer, Load, Reply, pack
+from splitplan.runtime.refusal import Refused
+from splitplan.runtime.remarks import placement, thread_warnings
+from splitplan.runtime.scratch import scratch_folder
 from splitplan.units import parse_duration_s
 
 DEFAULT_TIMEOUT = "10s"
@@ -38,7 +42,10 @@ class StageTiming:
 
 @dataclass(frozen=True)
 class DeviceTiming:
-    """Memory is counted beyond `idle_memory_bytes`, once the shards are loaded."""
+    """Memory is counted beyond `idle_memory_bytes`, once the shards are loaded.
+
+    `host` is where the rank ran, and None for this machine.
+    """
 
     name: str
     threads: int
@@ -48,11 +55,15 @@ class DeviceTiming:
     peak_memory_bytes: int | None
     predicted_peak_memory_bytes: int
     idle_memory_bytes: int | None
+    host: str | None
 
 
 @dataclass(frozen=True)
 class RunResult:
-    """`latency_s` runs from the leader holding a frame to its holding the outputs."""
+    """`latency_s` runs from the leader holding a frame to its holding the outputs.
+
+    It is the median of the last `timed_frames` of the `frames`. `placement` says where they ran.
+    """
 
     latency_s: float
     predicted_s: float
@@ -63,10 +74,15 @@ class RunResult:
     shard_bytes_sent: int
     failures: list[str]
     warnings: list[str]
+    timed_frames: int
+    placement: str
 
 
 class Runner:
-    """`with Runner(plan) as runner: outputs = runner.infer(frame)`"""
+    """`with Runner(plan) as runner: outputs = runner.infer(frame)`
+
+    Several threads may share one. Their frames take turns.
+    """
 
     def __init__(
         self,
@@ -75,17 +91,22 @@ class Runner:
         threads: int | None = None,
         timeout: str | float = DEFAULT_TIMEOUT,
         replan: bool = False,
-        ssh: str = "ssh",
+        ssh: str | None = None,
     ) -> None:
-        preflight.this_machine()
+        self._launcher = preflight.check_launcher(ssh)
         check_threads(threads)
         self._timeout_s = parse_duration_s(timeout, "--timeout")
         if self._timeout_s < 1:
             raise InputError("--timeout: give at least 1s.")
-        self._threads, self._replan, self._ssh = threads, replan, ssh
+        self._threads, self._replan = threads, replan
         self.plan = plan if isinstance(plan, Plan) else load_plan(plan)
+        self._files = list(self.plan._blueprint.files)
+        if not isinstance(plan, Plan):
+            self._files.append(plan)
         self._job: Job | None = None
-        self._open = False
+        self._lock = threading.RLock()
+        self._numbers = itertools.count()
+        self._open = self._warm = False
         self._frames = self._sent_bytes = 0
         self._failures: list[str] = []
         self._warnings: list[str] = []
@@ -94,24 +115,31 @@ class Runner:
         self._loads: dict[int, Load] = {}
 
     def __enter__(self) -> Self:
-        self._open = True
-        self._surviving(None)
+        with self._lock:
+            self._open = True
+            try:
+                self._surviving(None)
+            except BaseException:
+                self._open = False
+                raise
         return self
 
     def __exit__(self, *_: object) -> None:
+        """Another thread's frame in flight gets its outputs. Those that wait behind it do not."""
         self._open = False
-        self._stop()
+        with self._lock:
+            self._stop()
 
     def infer(self, frame: FrameLike) -> Frame:
         """The outputs by name, for an array, a mapping of arrays, or a file."""
-        if not self._open:
-            raise InputError("Use a Runner inside `with`, which starts and ends its ranks.")
         if frame is None:  # what a failed camera read gives
             raise InputError("The frame is None.")
-        replies = self._surviving(make_frame(self.plan._blueprint.graph, frame))
-        self._frames += 1
-        self._times_s.append(replies[LEADER].seconds)
-        self._recent.append(replies)
+        inputs = make_frame(self.plan._blueprint.graph, frame)
+        with self._lock:
+            replies = self._surviving(inputs)
+            self._frames += 1
+            self._times_s.append(replies[LEADER].seconds)
+            self._recent.append(replies)
         outputs = replies[LEADER].outputs
         return {name: outputs.pop(name).unpack() for name in list(outputs)}
 
@@ -121,15 +149,18 @@ class Runner:
             job.close()
 
     def _surviving(self, frame: Frame | None) -> dict[int, Reply]:
-        while True:
+        while self._open:
             try:
                 job = self._job or self._start()
-                return {} if frame is None else self._infer(job, frame)
+                return {} if frame is None else self._infer_warm(job, frame)
+            except Refused:
+                raise
             except BaseException as error:
                 self._stop()
                 if not (isinstance(error, DeviceError) and self._replan and self.plan.devices[1:]):
                     raise
                 self._plan_without(error)
+        raise InputError("Use a Runner inside `with`, which starts and ends its ranks.")
 
     def _plan_without(self, error: DeviceError) -> None:
         blueprint = self.plan._blueprint
@@ -149,52 +180,79 @@ class Runner:
         self._recent.clear()
 
     def _start(self) -> Job:
+        try:
+            job = self._load()
+        except Refused:  # no frame can run on these ranks
+            self._stop()
+            raise
+        self._warm = False
+        with suppress(Refused):  # a model may take the caller's frames and not a random one
+            self._warm_up(job, make_frame(self.plan._blueprint.graph, None))
+        return job
+
+    def _load(self) -> Job:
         """A device that the plan leaves idle gets no rank."""
         blueprint = self.plan._blueprint
-        with tempfile.TemporaryDirectory(prefix="splitplan-") as scratch:
+        with scratch_folder() as scratch:
             manifest = write_shards(
-                blueprint, Path(scratch), lambda _s, _d, content: shard_name(content)
+                blueprint, scratch.folder, lambda _s, _d, content: shard_name(content)
             )
             used = [d for d, entry in enumerate(manifest.devices) if entry.steps]
             devices = [blueprint.cluster.devices[d] for d in used]
-            self._job = job = Job(devices, self._ssh, self._timeout_s)
+            self._job = job = Job(devices, self._launcher, self._timeout_s)
             places = {device: place for place, device in enumerate(used)}
             shards = {
                 place: [s.shard for s in manifest.devices[d].steps if isinstance(s, Compute)]
                 for d, place in places.items()
             }
-            self._sent_bytes += job.deliver(Path(scratch), shards)
+            self._sent_bytes += job.deliver(scratch.folder, shards)
+            threads = [
+                self._threads
+                or device.threads
+                or min(device.model.threads or MAX_THREADS, job.fair_threads(place))
+                for place, device in enumerate(devices)
+            ]
             self._loads = {
-                place: Load(
-                    manifest,
-                    d,
-                    places,
-                    self._threads
-                    or devices[place].threads
-                    or min(devices[place].model.threads or MAX_THREADS, job.fair_threads(place)),
-                )
-                for d, place in places.items()
+                place: Load(manifest, d, places, threads[place]) for d, place in places.items()
             }
             job.ask(self._loads)
-            self._warnings = job.warnings
-        frame = make_frame(blueprint.graph, None)
-        for _ in range(_WARM_UP_FRAMES):
-            self._infer(job, frame, warm=False)
+        self._warnings = job.warnings + thread_warnings(devices, threads)
         return job
 
-    def _infer(self, job: Job, frame: Frame, *, warm: bool = True) -> dict[int, Reply]:
-        inputs = {name: Array.pack(values) for name, values in frame.items()}
+    def _warm_up(self, job: Job, frame: Frame) -> None:
+        for _ in range(_WARM_UP_FRAMES):
+            self._infer(job, frame)
+        self._warm = True
+
+    def _infer_warm(self, job: Job, frame: Frame) -> dict[int, Reply]:
+        if not self._warm:
+            self._warm_up(job, frame)
+        return self._infer(job, frame)
+
+    def _infer(self, job: Job, frame: Frame) -> dict[int, Reply]:
+        number = next(self._numbers)
+        inputs = {name: pack(values) for name, values in frame.items()}
         graph, leader = self.plan._blueprint.graph, self.plan.devices[LEADER]
         transfer_s = 8 * graph.frame_bytes / leader.bandwidth_bps
         expected_s = max(self.plan.latency_s, self._times_s[-1] if self._times_s else 0, transfer_s)
-        known_s = expected_s if warm else None
+        known_s = expected_s if self._warm else None
         patience_s = 2 * job.deadlines_s(known_s)[1]
-        return job.ask(
-            {p: Infer(inputs if p == LEADER else {}, patience_s) for p in self._loads}, known_s
-        )
+        requests = {
+            place: Infer(number, inputs if place == LEADER else {}, patience_s)
+            for place in self._loads
+        }
+        replies = job.ask(requests, known_s)
+        for reply in replies.values():
+            if reply.frame != number:
+                raise SplitplanError(f"Frame {number} got the answer to frame {reply.frame}.")
+        return replies
 
     def result(self) -> RunResult:
         """Measured beside predicted, for the frames since the last change of plan."""
+        with self._lock:
+            return self._result()
+
+    def _result(self) -> RunResult:
         if not self._recent:
             raise InputError("No frame has been run yet.")
         typical = sorted(self._recent, key=lambda replies: replies[LEADER].seconds)[
@@ -212,6 +270,7 @@ class Runner:
             for index, stage in enumerate(self.plan.stages)
         ]
         devices = [self._device_timing(place, typical[place].spans) for place in self._loads]
+        members = self.plan._blueprint.cluster.devices
         latency_s = statistics.median(self._times_s)
         return RunResult(
             latency_s,
@@ -222,7 +281,9 @@ class Runner:
             timeline,
             self._sent_bytes,
             list(self._failures),
-            self._warnings,
+            list(self._warnings),
+            len(self._times_s),
+            placement([members[load.device] for load in self._loads.values()]),
         )
 
     def _device_timing(self, place: int, spans: list[Span]) -> DeviceTiming:
@@ -237,4 +298,5 @@ class Runner:
             peak_memory_bytes=last.memory_bytes and last.memory_bytes - (last.idle_bytes or 0),
             predicted_peak_memory_bytes=predicted.peak_memory_bytes,
             idle_memory_bytes=last.idle_bytes,
+            host=self.plan._blueprint.cluster.devices[load.device].host,
         )

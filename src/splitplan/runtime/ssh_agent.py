@@ -11,6 +11,9 @@ import shlex
 import sys
 
 ROUTES_VARIABLE = "SPLITPLAN_ROUTES"
+NO_PRIVATE_ADDRESSES = "240.0.0.0/4"
+"""Open MPI supposes that no route joins a public address to a private one. This range is unused."""
+DAEMON_SETTINGS = {"PMIX_MCA_pmix_net_private_ipv4": NO_PRIVATE_ADDRESSES}
 
 
 def main(arguments: list[str]) -> None:
@@ -18,7 +21,8 @@ def main(arguments: list[str]) -> None:
     at = next(index for index, word in enumerate(arguments) if word in routes)
     *ssh, daemon = routes[arguments[at]]
     options = re.split(r"\bprted\s+(?=-)", " ".join(arguments[at + 1 :]), maxsplit=1)[1]
-    os.execvp(ssh[0], [*ssh, f"{shlex.quote(daemon)} {options}"])
+    settings = [f"{name}={value}" for name, value in DAEMON_SETTINGS.items()]
+    os.execvp(ssh[0], [*ssh, f"{shlex.join(['env', *settings, daemon])} {options}"])
 
 
 if __name__ == "__main__":

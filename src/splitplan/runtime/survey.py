@@ -6,7 +6,7 @@ from dataclasses import replace
 from splitplan.hardware.cluster import Cluster
 from splitplan.runtime.job import Job
 from splitplan.runtime.messages import Echo, Time
-from splitplan.runtime.mpirun import node_name
+from splitplan.runtime.preflight import node_name
 
 _SMALL_BYTES, _FIRST_BYTES, _MOST_BYTES = 8, 2**17, 2**24
 _ENOUGH_S = 0.1

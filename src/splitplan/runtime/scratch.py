@@ -1,0 +1,47 @@
+"""A temporary folder that goes away however its owner ends."""
+
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from splitplan.errors import InputError
+
+_SWEEP = "import shutil, sys; sys.stdin.read(); shutil.rmtree(sys.argv[1], ignore_errors=True)"
+
+
+@dataclass(frozen=True)
+class Scratch:
+    """A process that inherits the descriptor `lease` keeps the folder alive if its owner dies."""
+
+    folder: Path
+    lease: int
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Scratch]:
+    """A signal can end Python before any `finally`, and a library may not take signals over.
+
+    So a small process waits on a pipe from this one, and removes the folder if the pipe closes.
+    """
+    try:
+        folder = Path(tempfile.mkdtemp(prefix="splitplan-")).absolute()
+    except OSError as error:
+        raise InputError(f"Cannot make a temporary folder: {error}. Set TMPDIR.") from None
+    sweeper = subprocess.Popen(
+        [sys.executable, "-I", "-S", "-c", _SWEEP, folder],
+        stdin=subprocess.PIPE,
+        start_new_session=True,
+    )
+    assert sweeper.stdin
+    try:
+        yield Scratch(folder, sweeper.stdin.fileno())
+    finally:
+        sweeper.stdin.close()
+        shutil.rmtree(folder, ignore_errors=True)
+        sweeper.kill()
+        sweeper.wait()

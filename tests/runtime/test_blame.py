@@ -1,0 +1,113 @@
+"""A board is blamed, and planned around, only when it is at fault."""
+
+import signal
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+from graphs import Net, run_whole, small_cnn
+from network import wait_until
+from ranks import even, find_mpirun, find_rank, is_gone, needs_linux
+
+import splitplan
+from splitplan.runtime import runner as runner_module
+
+pytestmark = needs_linux
+
+
+def lookup():
+    """Pixels index a table, so it takes only frames within 0 to 9, and no seeded frame."""
+    net = Net((1, 2, 16, 16))
+    net.feeds["x"] = np.full((1, 2, 16, 16), 2, "f4")
+    net.add("Mul", np.float32(100))
+    net.add("Sub", np.float32(199))
+    indices = net.add("Cast", to=7)
+    net.add("Gather", indices, first=net.weight(10))
+    net.conv(4)
+    return net
+
+
+def test_a_frame_that_the_model_refuses_fails_alone():
+    net = lookup()
+    with splitplan.Runner(even(net, 3), replan=True) as runner:
+        ranks = [find_rank(number) for number in (1, 2, 3)]
+        for _ in range(2):
+            with pytest.raises(splitplan.InputError, match="out of data bounds"):
+                runner.infer(net.feeds["x"] * 5)
+            outputs = runner.infer(net.feeds)
+            assert outputs[net.last] == pytest.approx(
+                run_whole(net.model(), net.feeds)[0], abs=1e-5
+            )
+        assert not any(map(is_gone, ranks))
+        result = runner.result()
+    assert (result.frames, result.failures, len(result.devices)) == (2, [], 3)
+
+
+def test_the_command_names_the_frame_that_the_model_refuses(cli):
+    net = lookup()
+    even(net, 2).save("plan.json")
+    for name, scale in (("a", 1), ("b", 5)):
+        splitplan.save_bin(f"in/{name}.npy", net.feeds["x"] * scale)
+    message = cli.error("run plan.json --input in --output out --replan")
+    assert "b.npy" in message and "out of data bounds" in message and "Device" not in message
+    assert [path.name for path in Path("out").iterdir()] == ["a.npy"]
+
+
+def test_a_shard_that_the_engine_refuses_blames_no_board(monkeypatch):
+    write_shards = runner_module.write_shards
+
+    def spoil_one(blueprint, folder, name):
+        manifest = write_shards(blueprint, folder, name)
+        min(folder.iterdir()).write_bytes(b"no model")
+        return manifest
+
+    monkeypatch.setattr(runner_module, "write_shards", spoil_one)
+    runner = splitplan.Runner(even(small_cnn(), 2), replan=True)
+    with pytest.raises(splitplan.InputError, match="ONNX Runtime"), runner:
+        pass
+    assert len(runner.plan.devices) == 2 and find_rank(0) is None
+
+
+def test_a_board_that_runs_out_of_memory_is_at_fault():
+    net = Net((1, 1, 4, 4))
+    net.feeds["x"][:] = 0
+    net.add("Relu")
+    net.add("ReduceMin", keepdims=0)
+    net.add("Cast", to=7)
+    net.add("Add", np.int64([1]))
+    net.add("ConstantOfShape")  # as many zeros as the frame's least pixel
+    net.add("ReduceSum")
+    with splitplan.Runner(even(net, 1)) as runner:
+        runner.infer(net.feeds)
+        rank = find_rank(1)
+        rank.rlimit(psutil.RLIMIT_AS, (rank.memory_info().vms + 2**26,) * 2)
+        with pytest.raises(splitplan.DeviceError, match=r"Pi4B.*out of memory"):
+            runner.infer(net.feeds["x"] + 2**27)
+
+
+@pytest.mark.parametrize("ending", [signal.SIGSTOP, signal.SIGKILL], ids=["stopped", "killed"])
+@pytest.mark.parametrize("part", ["gateway", "mpirun"])
+def test_the_launchers_own_processes_are_named(part, ending):
+    net = small_cnn()
+    with splitplan.Runner(even(net, 2), replan=True, timeout="2s") as runner:
+        mpirun = find_mpirun()
+        family = [mpirun, *mpirun.children(recursive=True)]
+        (find_rank(0) if part == "gateway" else mpirun).send_signal(ending)
+        with pytest.raises(splitplan.SplitplanError, match=part) as caught:
+            while True:  # ranks need no mpirun to finish a frame
+                runner.infer(net.feeds)
+                if part == "mpirun" and ending == signal.SIGSTOP:
+                    family[-1].suspend()
+    assert not isinstance(caught.value, splitplan.DeviceError) and len(runner.plan.devices) == 2
+    wait_until(lambda: all(map(is_gone, family)), 20)
+
+
+def test_a_rank_killed_together_with_its_shell_is_named():
+    net = small_cnn()
+    with splitplan.Runner(even(net, 3)) as runner:
+        rank = find_rank(3)
+        for process in (rank.parent(), rank):
+            process.kill()
+        with pytest.raises(splitplan.DeviceError, match="Pi4B#3"):
+            runner.infer(net.feeds)
