@@ -95,7 +95,7 @@ def test_the_launchers_own_processes_are_named(part, ending):
         family = [mpirun, *mpirun.children(recursive=True)]
         (find_rank(0) if part == "gateway" else mpirun).send_signal(ending)
         with pytest.raises(splitplan.SplitplanError, match=part) as caught:
-            while True:  # ranks need no mpirun to finish a frame
+            for _ in range(2000):  # ranks need no mpirun to finish a frame
                 runner.infer(net.feeds)
                 if part == "mpirun" and ending == signal.SIGSTOP:
                     family[-1].suspend()
