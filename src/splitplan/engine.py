@@ -19,6 +19,8 @@ import onnxruntime.datasets
 
 Feeds = dict[str, NDArray[Any]]
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4
+DISABLED_OPTIMIZERS = ["Pad_Fusion"]
+"""That pass moves zero padding into a MaxPool, which is wrong below zero."""
 VERSION: str = onnxruntime.__version__
 # Errors only. It would repeat a warning, such as of a deprecated attribute, for every shard.
 onnxruntime.set_default_logger_severity(3)
@@ -54,6 +56,25 @@ def warm_up() -> None:
     Session(onnxruntime.datasets.get_example("sigmoid.onnx"), threads=1)
 
 
+def _open(model: bytes | str, options: onnxruntime.SessionOptions) -> Any:
+    return onnxruntime.InferenceSession(
+        model, options, ["CPUExecutionProvider"], disabled_optimizers=DISABLED_OPTIMIZERS
+    )
+
+
+def _plain(model: bytes | str, options: onnxruntime.SessionOptions) -> Any:
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return _open(model, options)
+
+
+def _optimised(model: bytes | str, options: onnxruntime.SessionOptions) -> Any:
+    """The optimiser breaks a few valid models, which then run as they are."""
+    try:
+        return _open(model, options)
+    except Exception:
+        return _plain(model, options)
+
+
 class Session:
     def __init__(
         self, model: bytes | str, *, threads: int = 0, optimise: bool = True, shard: bool = False
@@ -66,16 +87,8 @@ class Session:
             # the threads of one would go on spinning while the next computes.
             options.enable_cpu_mem_arena = options.enable_mem_pattern = False
             options.add_session_config_entry("session.force_spinning_stop", "1")
-        if not optimise:
-            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         with _explained():
-            self.native = onnxruntime.InferenceSession(
-                model,
-                options,
-                providers=["CPUExecutionProvider"],
-                # That pass moves zero padding into a MaxPool, which is wrong below zero.
-                disabled_optimizers=["Pad_Fusion"],
-            )
+            self.native = _optimised(model, options) if optimise else _plain(model, options)
         self.outputs: list[str] = [output.name for output in self.native.get_outputs()]
 
     def inputs(self) -> list[tuple[str, list[int], str]]:

@@ -3,21 +3,22 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-import onnx
 from numpy.typing import NDArray
-from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
+from onnx import (
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    SparseTensorProto,
+    TensorProto,
+    ValueInfoProto,
+    helper,
+    numpy_helper,
+)
+
+from splitplan.graph import weights
+from splitplan.graph.protos import STANDARD_DOMAINS, inputs_of, stored_tensors
 
 _FIRST_IR_WITH_PLAIN_INITIALIZERS = 4
-
-
-def inputs_of(node: NodeProto) -> list[str]:
-    """A node's inputs, then the outer tensors that its subgraphs read."""
-    names = list(node.input)
-    for body in (attribute.g for attribute in node.attribute if attribute.HasField("g")):
-        local = {value.name for values in (body.input, body.initializer) for value in values}
-        local |= {name for inner in body.node for name in inner.output}
-        names += [name for inner in body.node for name in inputs_of(inner) if name not in local]
-    return names
 
 
 class Constants:
@@ -30,33 +31,37 @@ class Constants:
     def __init__(
         self, model: ModelProto, load_weight: Callable[[TensorProto], TensorProto]
     ) -> None:
+        self.original = model
         self.opsets = list(model.opset_import)
-        self.opset = max(o.version for o in self.opsets if o.domain in ("", "ai.onnx"))
+        self.opset = max(o.version for o in self.opsets if o.domain in STANDARD_DOMAINS)
         self.ir_version = max(model.ir_version, _FIRST_IR_WITH_PLAIN_INITIALIZERS)
-        self.stored = {tensor.name: tensor for tensor in model.graph.initializer}
-        self.locations = {
-            e.value for t in self.stored.values() for e in t.external_data if e.key == "location"
-        }
         self._load_weight = load_weight
+        self.stored = {tensor.name: tensor for tensor in model.graph.initializer}
+        self.stored |= {s.values.name: self.dense(s) for s in model.graph.sparse_initializer}
+        self.locations = set(map(weights.location, stored_tensors(model.graph))) - {""}
         self._makers: dict[str, tuple[int, NodeProto]] = {}
 
     def __contains__(self, name: str) -> bool:
         return name in self.stored or name in self._makers
 
+    def dense(self, sparse: SparseTensorProto) -> TensorProto:
+        values, indices = map(self._load_weight, (sparse.values, sparse.indices))
+        return weights.dense(values, indices, sparse)
+
     def derive(self, node: NodeProto) -> None:
         self._makers |= dict.fromkeys(node.output, (len(self._makers), node))
         self._makers.pop("", None)
 
-    def maker(self, name: str) -> NodeProto | None:
-        return None if name in self.stored else self._makers[name][1]
+    def evaluate(self, name: str) -> Any:
+        """What the engine makes of a derived constant, which need not be a tensor."""
+        from splitplan.engine import Session
+
+        model = self.model([], [], [ValueInfoProto(name=name)]).SerializeToString()
+        return Session(model, threads=1, optimise=False).run({})[0]
 
     def value(self, name: str) -> NDArray[Any]:
         if name not in self.stored:
-            from splitplan.engine import Session
-
-            model = self.model([], [], [onnx.ValueInfoProto(name=name)]).SerializeToString()
-            (value,) = Session(model, threads=1, optimise=False).run({})
-            self.stored[name] = numpy_helper.from_array(value, name)
+            self.stored[name] = numpy_helper.from_array(self.evaluate(name), name)
         return numpy_helper.to_array(self._load_weight(self.stored[name]))
 
     def model(
@@ -68,25 +73,31 @@ class Constants:
     ) -> ModelProto:
         """A model of `nodes`, with the constants that they need and no others."""
         nodes = list(nodes)
+        own = {value.name for value in inputs} | {name for node in nodes for name in node.output}
         pending = [name for node in nodes for name in inputs_of(node)] + [o.name for o in outputs]
-        weights, makers = dict[str, TensorProto](), dict[int, NodeProto]()
+        needed, makers = dict[str, TensorProto](), dict[int, NodeProto]()
         while pending:
             name = pending.pop()
+            if name in own:
+                continue
             if name in self.stored:
-                weights[name] = self.stored[name]
+                needed[name] = self.stored[name]
             elif name in self._makers and (entry := self._makers[name])[0] not in makers:
                 makers[entry[0]] = entry[1]
                 pending += inputs_of(entry[1])
         for maker in makers.values():
             for name in maker.output:
-                weights.pop(name, None)
+                needed.pop(name, None)
         ordered = [makers[index] for index in sorted(makers)] + nodes
+        stored = [*extra, *needed.values()]
+        return self.complete(helper.make_graph(ordered, "splitplan", inputs, outputs, stored))
+
+    def complete(self, graph: GraphProto) -> ModelProto:
+        """A model of this graph under the network's opsets, with its external weights inside."""
         model = helper.make_model(
-            helper.make_graph(ordered, "splitplan", inputs, outputs, list(extra)),
-            opset_imports=self.opsets,
-            ir_version=self.ir_version,
-            producer_name="splitplan",
+            graph, opset_imports=self.opsets, ir_version=self.ir_version, producer_name="splitplan"
         )
-        for weight in weights.values():
-            model.graph.initializer.add().CopyFrom(self._load_weight(weight))
+        for tensor in stored_tensors(model.graph):
+            if tensor.data_location == TensorProto.EXTERNAL:
+                tensor.CopyFrom(self._load_weight(tensor))
         return model

@@ -2,10 +2,10 @@
 
 import math
 
+from splitplan.graph.inference import POOLS
 from splitplan.graph.network import Graph, Node
 from splitplan.graph.rules import reductions, rowwise
 from splitplan.graph.rules.table import RULES
-from splitplan.graph.rules.windows import POOLS
 from splitplan.hardware.counts import (
     ACTIVATION_FLOPS,
     BATCH_NORM_FLOPS,

@@ -5,8 +5,8 @@ import warnings
 from splitplan.files import PathLike
 from splitplan.graph.counting import count_graph, uncounted
 from splitplan.graph.network import Graph
+from splitplan.graph.resolve import resolve
 from splitplan.graph.rules.table import assign_rules
-from splitplan.graph.shapes import resolve
 from splitplan.graph.source import (
     InputShape,
     Shapes,

@@ -8,11 +8,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from splitplan.graph.protos import unused_prefix
+
 if TYPE_CHECKING:
     from onnx import NodeProto, TypeProto
 
     from splitplan.graph.constants import Constants
     from splitplan.graph.shard import ShardBuilder
+
+
+_INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+_ARRAY_TYPES = (*_INTEGERS, "bool", "float16", "float32", "float64", "object")
 
 
 class Rows(NamedTuple):
@@ -50,6 +56,16 @@ class Tensor:
     @cached_property
     def size(self) -> int:
         return math.prod(self.dims)
+
+    @cached_property
+    def holds_array(self) -> bool:
+        """Whether the engine can take and give it as a NumPy array. Strings are objects there."""
+        return bool(self.declared.tensor_type.elem_type) and self.dtype.name in _ARRAY_TYPES
+
+    @property
+    def can_travel(self) -> bool:
+        """A message is bytes, of a length that its receiver knows beforehand."""
+        return self.shape is not None and self.holds_array and self.dtype.kind != "O"
 
     def elements(self, rows: Any) -> Any:
         """Elements in a band of so many rows; `rows` may be an array."""
@@ -103,6 +119,9 @@ class Node:
     attributes: dict[str, Any]
     inputs: list[str]
     outputs: list[str]
+    random: bool = False
+    disputed: bool = False
+    """The engine may compute another shape than its own inference expects."""
     rule: Rule | None = None
     barrier: str | None = None
     reads: list[tuple[Tensor, bool]] = field(default_factory=list)
@@ -120,6 +139,10 @@ class Graph:
     _live: dict[tuple[int, int], list[Tensor]] = field(default_factory=dict, repr=False)
 
     @cached_property
+    def unused_prefix(self) -> str:
+        return unused_prefix({*self.tensors, *(node.name for node in self.nodes)})
+
+    @cached_property
     def frame_bytes(self) -> int:
         """One frame's inputs and outputs."""
         ends = (self.tensors[name] for name in (*self.inputs, *self.outputs))
@@ -133,13 +156,15 @@ class Graph:
 
     @cached_property
     def last_start(self) -> int:
-        """No stage starts after a shape that depends on the data, since it cannot be sent."""
-        unsized = (
+        """No stage starts after a tensor that cannot be sent."""
+        if not all(self.tensors[name].can_travel for name in self.inputs):
+            return 0
+        stuck = (
             index
             for index, node in enumerate(self.nodes)
-            if any(self.tensors[name].shape is None for name in node.outputs)
+            if not all(self.tensors[name].can_travel for name in node.outputs)
         )
-        return next(unsized, len(self.nodes))
+        return next(stuck, len(self.nodes))
 
     @cached_property
     def split_from(self) -> list[int]:

@@ -26,7 +26,7 @@ def users_code(spec: str, action: str) -> Iterator[None]:
         with warnings.catch_warnings(), redirect_stdout(sys.stderr):
             warnings.simplefilter("ignore")
             yield
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         cause = str(error).strip().partition("\n")[0]
         raise InputError(f"Cannot {action} {spec}: {type(error).__name__}: {cause}") from None
 

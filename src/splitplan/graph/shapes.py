@@ -1,104 +1,69 @@
-"""One pass that gives every tensor a shape and sets constant nodes aside."""
+"""Giving each tensor its type and shape, node by node. In doubt, the engine decides."""
 
-import graphlib
 import math
-from collections import Counter
-from typing import Any
 
 import numpy as np
-import onnx
-from onnx import GraphProto, NodeProto, TensorProto, TypeProto, helper, numpy_helper
+from onnx import NodeProto, TensorProto, TypeProto, helper, numpy_helper
 
-from splitplan.errors import InputError, suggestion
-from splitplan.graph import contrib
-from splitplan.graph.constants import Constants, inputs_of
-from splitplan.graph.network import Graph, Node, Tensor
-from splitplan.graph.rules.windows import POOLS, pooled_shape, windows_of
-from splitplan.graph.source import Shapes, Source
+from splitplan.errors import InputError
+from splitplan.graph import inference
+from splitplan.graph.constants import Constants
+from splitplan.graph.data_shapes import shaped_by_data
+from splitplan.graph.network import Node, Tensor
+from splitplan.graph.protos import STANDARD_DOMAINS, draws_at_random, subgraphs
+from splitplan.graph.trial import Inconclusive, Trials, type_of
 from splitplan.units import format_shape
 
-MIN_OPSET = 7
-MAX_NODES = 50_000
 MAX_ELEMENTS = 2**34
-_RUNTIME_DOMAINS = ("", "ai.onnx", "ai.onnx.ml", contrib.DOMAIN)
-_SHAPED_BY_FLOATS = ("Resize", "Upsample", "Range")
-_SHAPE_DATA_SIZE = 32
+_ENGINE_DOMAINS = (*STANDARD_DOMAINS, "ai.onnx.ml", "com.microsoft", "com.microsoft.nchwc")
+
+_RESIZES = ("Resize", "Upsample")
+
+Types = dict[str, TypeProto]
 
 
-def _dims(kind: TypeProto) -> list[int | str] | None:
+def declared_dims(kind: TypeProto) -> list[int | str] | None:
     if not kind.tensor_type.HasField("shape"):
         return None
-    dims = kind.tensor_type.shape.dim
     return [
         d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else d.dim_param or "?"
-        for d in dims
+        for d in kind.tensor_type.shape.dim
     ]
 
 
 def _static(kind: TypeProto | None) -> tuple[int, ...] | None:
-    dims = None if kind is None else _dims(kind)
+    dims = None if kind is None else declared_dims(kind)
     return None if dims is None or str in map(type, dims) else tuple(map(int, dims))
 
 
-def _input_shape(name: str, kind: TypeProto, given: tuple[int, ...] | None) -> tuple[int, ...]:
-    dims = _dims(kind)
-    if given and dims is not None and len(given) != len(dims):
-        raise InputError(
-            f"--input-shape: {name} is {format_shape(dims)}, not {format_shape(given)}."
-        )
-    if given:
-        return given
-    if dims is None or any(isinstance(dim, str) or not dim for dim in dims[1:]):
-        raise InputError(
-            f"Input {name} has an unresolved dimension: {dims or 'any shape'}. "
-            f"Give --input-shape, as in {name}=1x3x224x224."
-        )
-    return tuple(dim or 1 if isinstance(dim, int) else 1 for dim in dims)  # an open batch is 1
+def _shapeless(types: Types) -> Types:
+    """Only the elements' types."""
+    return {
+        name: helper.make_tensor_type_proto(kind.tensor_type.elem_type, None)
+        for name, kind in types.items()
+        if kind.tensor_type.elem_type
+    }
 
 
-def _needed_in_order(graph: GraphProto) -> list[NodeProto]:
-    """The nodes that an output depends on, in the file's order where that is a valid one."""
-    nodes = list(graph.node)
-    maker = {name: index for index, node in enumerate(nodes) for name in node.output if name}
-    parents: dict[int, list[int]] = {}
-    pending = [maker[output.name] for output in graph.output if output.name in maker]
-    while pending:
-        if (index := pending.pop()) not in parents:
-            parents[index] = [maker[name] for name in inputs_of(nodes[index]) if name in maker]
-            pending += parents[index]
-    if all(parent < index for index, own in parents.items() for parent in own):
-        return [nodes[index] for index in sorted(parents)]
-    try:
-        return [nodes[index] for index in graphlib.TopologicalSorter(parents).static_order()]
-    except graphlib.CycleError:
-        raise InputError("The model's graph has a cycle. Export it again.") from None
-
-
-def _attributes(node: NodeProto) -> dict[str, Any]:
-    values = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
-    return {k: v.decode(errors="replace") if isinstance(v, bytes) else v for k, v in values.items()}
-
-
-def _too_small(node: Node) -> InputError:
-    return InputError(f"The input is too small: node {node.name} would give nothing.")
-
-
-class _Resolver:
-    def __init__(self, constants: Constants, declared: dict[str, TypeProto]) -> None:
-        self.constants, self._declared = constants, declared
-        self.types: dict[str, TypeProto] = {}
+class Resolver:
+    def __init__(self, constants: Constants) -> None:
+        self.constants = constants
         self.tensors: dict[str, Tensor] = {}
+        self._makers: dict[str, NodeProto] = {}
+        self._trials = Trials(self.tensors, self._makers, constants)
+        self._unsettled: set[str] = set()
+        """Values whose shape may change from frame to frame."""
         for weight in constants.stored.values():
             self.define(weight.name, helper.make_tensor_type_proto(weight.data_type, weight.dims))
 
     def define(self, name: str, kind: TypeProto) -> None:
         element = kind.tensor_type.elem_type or TensorProto.FLOAT
-        self.types[name] = kind
-        self.tensors[name] = Tensor(
-            name, helper.tensor_dtype_to_np_dtype(element), _static(kind), kind
-        )
-        if self.tensors[name].size > MAX_ELEMENTS:
+        if element not in helper.get_all_tensor_dtypes():
+            raise InputError(f"{name} has the unknown element type {element}. Upgrade onnx.")
+        tensor = Tensor(name, helper.tensor_dtype_to_np_dtype(element), _static(kind), kind)
+        if tensor.size > MAX_ELEMENTS:
             raise InputError(f"{name} has more than the limit of {MAX_ELEMENTS:,} elements.")
+        self.tensors[name] = tensor
 
     def _store(self, name: str, value: TensorProto) -> None:
         self.constants.stored[name] = stored = TensorProto()
@@ -106,177 +71,87 @@ class _Resolver:
         stored.name = name
         self.define(name, helper.make_tensor_type_proto(value.data_type, value.dims))
 
+    def _literal(self, node: Node) -> TensorProto | None:
+        """The value of a node that holds it, or that reads only a known shape."""
+        get = node.attributes.get
+        if node.op == "Constant":
+            sparse = get("sparse_value")
+            return self.constants.dense(sparse) if sparse else get("value")
+        if node.op not in ("Shape", "Size") or self.tensors[node.inputs[0]].shape is None:
+            return None
+        part = self.tensors[node.inputs[0]].dims[get("start") : get("end")]
+        value = part if node.op == "Shape" else math.prod(part)
+        return numpy_helper.from_array(np.array(value, np.int64))
+
+    def _is_random(self, node: Node) -> bool:
+        if node.op == "Dropout" and (training := "".join(node.inputs[2:])):
+            return training not in self.constants or bool(self.constants.value(training))
+        return draws_at_random(node.proto)
+
     def visit(self, node: Node) -> bool:
-        """Define the node's outputs, and say whether they depend on the model's inputs."""
+        """Define the node's outputs, and say whether they change from frame to frame."""
         names = [name for name in node.inputs if name]
-        if missing := [name for name in names if name not in self.types]:
+        if missing := [name for name in names if name not in self.tensors]:
             raise InputError(f"Node {node.name} reads {missing[0]}, which nothing produces.")
-        if node.op == "Constant" and "value" in node.attributes:
-            self._store(node.outputs[0], node.attributes["value"])
+        if (literal := self._literal(node)) is not None:
+            self._store(node.outputs[0], literal)
             return False
-        if node.op in ("Shape", "Size") and (shape := self.tensors[names[0]].shape) is not None:
-            part = shape[node.attributes.get("start") : node.attributes.get("end")]
-            value = np.array(part if node.op == "Shape" else math.prod(part), np.int64)
-            self._store(node.outputs[0], numpy_helper.from_array(value))
-            return False
-        inferred = self._infer(node, names)
-        if node.op in POOLS and (shape := self.tensors[names[0]].shape):
-            for name, kind in inferred.items():
-                inferred[name] = helper.make_tensor_type_proto(
-                    kind.tensor_type.elem_type, pooled_shape(node, shape)
-                )
-        constant = all(name in self.constants for name in names) and "Random" not in node.op
+        node.random = self._is_random(node)
+        constant = not node.random and all(name in self.constants for name in names)
         if constant:
             self.constants.derive(node.proto)
+        types, settled = self._types(node, names)
         for name in node.outputs:
-            kind = inferred.get(name) or self._declared.get(name) or TypeProto()
-            if _static(kind) is None and constant:
-                self._store(name, numpy_helper.from_array(self.constants.value(name)))
-                continue
-            self.define(name, kind)
-            dims = [d.dim_value for d in kind.tensor_type.shape.dim if d.HasField("dim_value")]
-            if node.op in POOLS and min(dims, default=1) < 1:
-                raise _too_small(node)
+            self._makers[name] = node.proto
+            if constant and not settled:
+                types[name] = type_of(self.constants.evaluate(name))
+            self.define(name, types.get(name) or TypeProto())
+            if not (settled or constant or self.tensors[name].shape is not None):
+                self._unsettled.add(name)
+        inference.check_sizes(node, self.tensors)
         return not constant
 
-    def _infer(self, node: Node, names: list[str]) -> dict[str, TypeProto]:
+    def _types(self, node: Node, names: list[str]) -> tuple[Types, bool]:
+        """The outputs' types, and whether every frame gives them the same shapes."""
+        objection = None
+        try:
+            inferred = inference.infer(node, self.tensors, self.constants)
+        except inference.Refusal as refusal:
+            inferred, objection = {}, str(refusal)
+        static = all(_static(inferred.get(name)) is not None for name in node.outputs)
+        if not objection and inference.in_doubt(node, self.tensors, self.constants):
+            node.disputed, fallback = True, _shapeless(inferred)
+        elif static:
+            return inferred, True
+        else:
+            fallback = inferred
+        if self._unsettled.intersection(names):
+            return fallback, False
+        if not static and shaped_by_data(node.proto, lambda name: name not in self.constants):
+            return fallback, False
+        try:
+            measured = self._trials.types(node)
+        except Inconclusive:
+            if objection and not subgraphs(node.proto):
+                raise self._refused(node, objection) from None
+            return inferred, static
+        except InputError as error:
+            raise self._refused(node, objection or str(error)) from None
+        agreed = all(_static(kind) == _static(inferred.get(n)) for n, kind in measured.items())
+        if agreed and node.op not in _RESIZES:  # releases of onnx round their sizes differently
+            node.disputed = False
+        if node.op == "If" and None in map(_static, measured.values()):
+            return _shapeless(inferred) | {n: t for n, t in measured.items() if _static(t)}, False
+        return inferred | measured, True
+
+    def _refused(self, node: Node, cause: str) -> InputError:
         domain = node.proto.domain
-        if domain not in _RUNTIME_DOMAINS:
-            raise InputError(
+        if domain not in _ENGINE_DOMAINS:
+            return InputError(
                 f"Node {node.name} ({node.proto.op_type}) is in the unknown operator domain "
                 f"{domain!r}. Export the model with standard operators."
             )
-        if (twin := contrib.twin_of(node.proto)) and all(
-            self.tensors[n].shape is not None for n in names
-        ):
-            return self._infer_twin(node, node.inputs[twin.data])
-        if domain not in ("", "ai.onnx") or not all(
-            self.types[n].WhichOneof("value") for n in names
-        ):
-            return {}
-        data = {
-            name: numpy_helper.from_array(self.constants.value(name))
-            for name in names
-            if name in self.constants
-            and self.tensors[name].size <= _SHAPE_DATA_SIZE
-            and (
-                self.tensors[name].dtype.name in ("int32", "int64") or node.op in _SHAPED_BY_FLOATS
-            )
-        }
-        try:
-            return onnx.shape_inference.infer_node_outputs(
-                onnx.defs.get_schema(node.op, self.constants.opset),
-                node.proto,
-                {name: self.types[name] for name in names},
-                data,
-                opset_imports=self.constants.opsets,
-            )
-        except (
-            onnx.defs.SchemaError,
-            onnx.checker.ValidationError,
-            onnx.shape_inference.InferenceError,
-        ) as error:
-            shapes = ", ".join(format_shape(self.tensors[name].dims) for name in names)
-            cause = str(error).strip().partition("\n")[0]
-            raise InputError(
-                f"Node {node.name} ({node.op}) cannot take {shapes}: {cause}"
-            ) from None
-
-    def _infer_twin(self, node: Node, names: list[str]) -> dict[str, TypeProto]:
-        """The standard operator's shape, on floats, with the type of the first data input."""
-        schema = onnx.defs.get_schema(node.op)
-        settings = {
-            key: value for key, value in node.attributes.items() if key in schema.attributes
-        }
-        twin = helper.make_node(node.op, names, node.outputs, **settings)
-        floats = {
-            n: helper.make_tensor_type_proto(TensorProto.FLOAT, self.tensors[n].dims) for n in names
-        }
-        inferred = onnx.shape_inference.infer_node_outputs(schema, twin, floats)
-        inferred[node.outputs[0]].tensor_type.elem_type = self.types[names[0]].tensor_type.elem_type
-        return inferred
-
-    def check_sizes(self, node: Node) -> None:
-        """Mismatches that ONNX's inference lets through, as a wrong --input-shape causes."""
-        shapes = [self.tensors[name].shape for name in (*node.inputs[:2], node.outputs[0]) if name]
-        if node.op not in ("Conv", "Reshape") or None in shapes:
-            return
-        source, second, result = (shape or () for shape in shapes)
-        if node.op == "Conv" and source[1] != second[1] * node.attributes.get("group", 1):
-            raise InputError(
-                f"Node {node.name} cannot take {source[1]} channels. Check --input-shape."
-            )
-        if node.op == "Conv":
-            windows = zip(windows_of(node, list(second[2:]), source[2:]), source[2:], strict=True)
-            if any(w.pad_before + side + w.pad_after < w.size for w, side in windows):
-                raise _too_small(node)
-        if node.op == "Reshape" and math.prod(source) != math.prod(result):
-            raise InputError(
-                f"Node {node.name} cannot reshape {format_shape(source)} to "
-                f"{format_shape(result)}. "
-                "The model is fixed to another input size; export it again for this one."
-            )
-
-
-def resolve(source: Source, shapes: Shapes) -> Graph:
-    model = source.proto
-    if model.functions:
-        from onnx.inliner import inline_local_functions
-
-        model = inline_local_functions(model)
-    if len(model.graph.node) > MAX_NODES:
-        raise InputError(f"The model has more than the limit of {MAX_NODES:,} nodes.")
-    constants = Constants(model, source.load_weight)
-    if constants.opset < MIN_OPSET:
-        raise InputError(f"The model has opset {constants.opset}. Convert it to opset 9 or later.")
-    declared = {value.name: value.type for value in (*model.graph.value_info, *model.graph.output)}
-    inputs = {value.name: value.type for value in model.graph.input if value.name not in constants}
-    by_place = {f"#{place}": name for place, name in enumerate(inputs)}
-    given = {by_place.get(key, key): shape for key, shape in shapes.items()}
-    if len(given) < len(shapes):
-        raise InputError("--input-shape: one input is given twice.")
-    if unknown := [name for name in given if name not in inputs]:
-        raise InputError(f"--input-shape: no input {unknown[0]}. {suggestion(unknown[0], inputs)}")
-    resized = any(_static(inputs[name]) not in (None, shape) for name, shape in given.items())
-    resolver = _Resolver(constants, {} if resized else declared)
-    for name, kind in inputs.items():
-        shape = _input_shape(name, kind, given.get(name))
-        resolver.define(name, helper.make_tensor_type_proto(kind.tensor_type.elem_type, shape))
-
-    protos = _needed_in_order(model.graph)
-    outputs = list(dict.fromkeys(output.name for output in model.graph.output))
-    used = {*outputs, *(name for proto in protos for name in inputs_of(proto))} - {""}
-    repeats = Counter(proto.name for proto in protos)
-    nodes = []
-    for proto in protos:
-        own = [name for name in proto.output if name in used]
-        name = proto.name if proto.name and repeats[proto.name] == 1 else own[0]
-        op = proto.op_type if proto.domain in ("", "ai.onnx") else f"{proto.domain}.{proto.op_type}"
-        op = twin.op if (twin := contrib.twin_of(proto)) else op
-        node = Node(name, op, proto, _attributes(proto), inputs_of(proto), own)
-        if resolver.visit(node):
-            resolver.check_sizes(node)
-            nodes.append(node)
-    if missing := [name for name in outputs if name not in resolver.types]:
-        raise InputError(f"Nothing produces the output {missing[0]}. Export the model again.")
-    for name in outputs:
-        if (
-            name in declared
-            and resolver.tensors[name].shape is None
-            and _dims(resolver.types[name]) is None
-        ):
-            resolver.tensors[name].declared = declared[name]
-        if name in constants:  # a node stands for it, so that some device delivers it
-            copy = helper.make_node("Identity", [name], [name])
-            nodes.append(Node(name, "Identity", copy, {}, [name], [name]))
-    if odd := [
-        name
-        for name in outputs
-        if name in declared and declared[name].WhichOneof("value") not in (None, "tensor_type")
-    ]:
-        raise InputError(
-            f"The output {odd[0]} is not a tensor. Export the model with tensors only."
-        )
-    if not nodes:
-        raise InputError("The model computes nothing.")
-    return Graph(nodes, resolver.tensors, list(inputs), outputs, constants)
+        if inference.window_overhangs(node, self.tensors):
+            return InputError(f"The input is too small: node {node.name} would give nothing.")
+        shapes = ", ".join(format_shape(self.tensors[n].dims) for n in node.inputs if n)
+        return InputError(f"Node {node.name} ({node.op}) cannot take {shapes}: {cause}")

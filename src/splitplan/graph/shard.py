@@ -7,37 +7,44 @@ from numpy.typing import ArrayLike, DTypeLike
 from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 from splitplan.graph.network import Graph, Node, Rows, Tensor
+from splitplan.graph.protos import subgraphs
 from splitplan.graph.regions import Regions
+
+
+def _band_shape(tensor: Tensor, rows: Rows | None) -> list[int]:
+    shape = list(tensor.dims)
+    if rows and tensor.axis is not None:
+        shape[tensor.axis] = rows.height
+    return shape
 
 
 def describe(name: str, tensor: Tensor, rows: Rows | None = None) -> ValueInfoProto:
     if tensor.shape is None:
         known = tensor.declared.WhichOneof("value")
         return ValueInfoProto(name=name, type=tensor.declared if known else None)
-    shape = list(tensor.shape)
-    if rows and tensor.axis is not None:
-        shape[tensor.axis] = rows.height
-    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(tensor.dtype), shape)
+    element = helper.np_dtype_to_tensor_dtype(tensor.dtype)
+    return helper.make_tensor_value_info(name, element, _band_shape(tensor, rows))
 
 
 class ShardBuilder:
-    """`names` says what each tensor of the network is called here, and `_held` which rows."""
+    """A tensor of the network keeps its name here, and `_held` says which rows that stands for."""
 
     def __init__(self, graph: Graph, given: dict[str, Rows]) -> None:
-        self._graph = graph
+        self._graph, self._prefix = graph, graph.unused_prefix
         self.nodes: list[NodeProto] = []
         self.constants: list[TensorProto] = []
-        self.names = {name: name for name in given}
+        self.names: dict[str, str] = {}
+        """Where a rule has put its node's results."""
         self._held = dict(given)
         self._slices: dict[tuple[str, int, Rows], str] = {}
 
     def constant(self, values: ArrayLike, dtype: DTypeLike = np.int64) -> str:
-        name = f"splitplan:constant{len(self.constants)}"
+        name = f"{self._prefix}constant{len(self.constants)}"
         self.constants.append(numpy_helper.from_array(np.array(values, dtype), name))
         return name
 
     def add(self, op: str, inputs: list[str], **attributes: Any) -> str:
-        name = f"splitplan:{op.lower()}{len(self.nodes)}"
+        name = f"{self._prefix}{op.lower()}{len(self.nodes)}"
         self.nodes.append(helper.make_node(op, inputs, [name], name, **attributes))
         return name
 
@@ -47,7 +54,7 @@ class ShardBuilder:
         proto = NodeProto(name=node.name, op_type=node.proto.op_type, domain=domain)
         proto.input.extend(inputs[: len(node.proto.input)] if node.barrier else inputs)
         proto.output.extend(
-            f"{name}:copy" if name in self._graph.constants else name for name in node.proto.output
+            name and f"{self._prefix}{len(self.nodes)}:{name}" for name in node.proto.output
         )
         proto.attribute.extend(a for a in node.proto.attribute if a.name not in changes)
         proto.attribute.extend(
@@ -56,37 +63,56 @@ class ShardBuilder:
         self.nodes.append(proto)
         self.names |= dict(zip(node.proto.output, proto.output, strict=True))
 
+    def _slice(self, name: str, axis: int, held: Rows, rows: Rows) -> str:
+        bounds = {
+            "starts": [rows.start - held.start],
+            "ends": [rows.stop - held.start],
+            "axes": [axis],
+        }
+        if self._graph.constants.opset < 10:
+            return self.add("Slice", [name], **bounds)
+        return self.add("Slice", [name, *map(self.constant, bounds.values())])
+
     def band(self, name: str, axis: int | None, rows: Rows) -> str:
-        tensor, local = self._graph.tensors[name], self.names.get(name, name)
+        tensor = self._graph.tensors[name]
         if axis is None:
-            return local
+            return name
         held = self._held[name] if axis == tensor.axis else Rows(0, tensor.dims[axis])
         if held != rows and (name, axis, rows) not in self._slices:
-            bounds = {
-                "starts": [rows.start - held.start],
-                "ends": [rows.stop - held.start],
-                "axes": [axis],
-            }
-            if self._graph.constants.opset < 10:
-                cut = self.add("Slice", [local], **bounds)
-            else:
-                cut = self.add("Slice", [local, *map(self.constant, bounds.values())])
-            self._slices[name, axis, rows] = cut
-        return self._slices.get((name, axis, rows), local)
+            self._slices[name, axis, rows] = self._slice(name, axis, held, rows)
+        return self._slices.get((name, axis, rows), name)
 
     def compute(self, node: Node, rows: Rows) -> None:
-        rule = node.rule
+        rule, first = node.rule, len(self.nodes)
         required = rule.reach.required(rows) if rule and rule.reach else rows
         inputs = [
             name and self.band(name, rule.aligned.get(place) if rule else None, required)
             for place, name in enumerate(node.inputs)
         ]
+        produced = rows
         if rule and rule.emit:
-            rows = rule.emit(self, inputs, rows)
+            produced = rule.emit(self, inputs, rows)
         else:
             self.copy(node, inputs)
         for name in node.outputs:
+            if rule and rule.axis is not None and produced != rows:
+                self.names[name] = self._slice(self.names[name], rule.axis, produced, rows)
+            tensor = self._graph.tensors[name]
+            sized = tensor.shape and tensor.size and not tensor.combine
+            if node.disputed and sized and not subgraphs(node.proto):
+                # The engine's optimiser would otherwise build on the shape that it infers.
+                shape = self.constant(_band_shape(tensor, rows if rule else None))
+                self.names[name] = self.add("Reshape", [self.names[name], shape])
             self._held[name] = rows if rule else Rows(0, self._graph.tensors[name].rows)
+        # Subgraphs read tensors by name, so each result takes that of the network's tensor.
+        own = {self.names[n]: n for n in node.outputs if n not in self._graph.constants}
+        for proto in self.nodes[first:]:
+            proto.output[:] = [own.get(name, name) for name in proto.output]
+
+    def result(self, name: str, rows: Rows) -> str:
+        if name in self._graph.constants:
+            return self.names[name]
+        return self.band(name, self._graph.tensors[name].axis, rows)
 
 
 def cut_shard(graph: Graph, regions: Regions) -> ModelProto:
@@ -96,9 +122,14 @@ def cut_shard(graph: Graph, regions: Regions) -> ModelProto:
         shard.compute(graph.nodes[index], rows)
     inputs = [describe(name, graph.tensors[name], rows) for name, rows in regions.required.items()]
     outputs = [
-        describe(shard.band(name, graph.tensors[name].axis, rows), graph.tensors[name], rows)
+        describe(shard.result(name, rows), graph.tensors[name], rows)
         for name, rows in regions.provided.items()
     ]
+    nodes = [graph.nodes[index] for index in regions.computed]
+    if any(node.disputed or subgraphs(node.proto) for node in nodes):
+        for port in inputs + outputs:  # from known sizes, inference may deduce a false conflict
+            if port.type.HasField("tensor_type"):
+                port.type.tensor_type.ClearField("shape")
     return graph.constants.model(shard.nodes, inputs, outputs, shard.constants)
 
 

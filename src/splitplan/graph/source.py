@@ -8,17 +8,17 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-import onnx
 from google.protobuf.message import DecodeError
-from onnx import ModelProto, TensorProto, external_data_helper
+from onnx import ModelProto, TensorProto
 
 from splitplan.errors import InputError
 from splitplan.files import PathLike, reading
 from splitplan.formats import Format, identify, mismatch
 from splitplan.graph import builtin
+from splitplan.graph.protos import stored_tensors, tensors_inside
+from splitplan.graph.weights import MAX_MODEL_BYTES, load_external, location
 from splitplan.units import parse_integers
 
-MAX_FILE_BYTES = 2**31 - 1
 MAX_SIDE = 2**17
 InputShape = str | Iterable[int] | Iterable[str] | dict[str, tuple[int, ...]] | None
 Shapes = dict[str, tuple[int, ...]]
@@ -32,10 +32,12 @@ class Source:
     sha256: str
     load_weight: Callable[[TensorProto], TensorProto]
     weight_files: tuple[Path, ...] = ()
+    hashed_files: tuple[Path, ...] = ()
 
     def weights_sha256(self) -> str | None:
+        """Over the files of the main graph's weights, as plans of format 1 have it."""
         digests = []
-        for path in self.weight_files:
+        for path in self.hashed_files:
             with reading(path), path.open("rb") as file:
                 digests.append(hashlib.file_digest(file, "sha256").digest())
         return hashlib.sha256(b"".join(digests)).hexdigest() if digests else None
@@ -80,7 +82,7 @@ def open_source(model: PathLike, shapes: Shapes) -> Source:
             f"file.py:factory or one of {', '.join(builtin.NETWORKS)}."
         )
     with reading(path):
-        if path.stat().st_size > MAX_FILE_BYTES:
+        if path.stat().st_size > MAX_MODEL_BYTES:
             raise InputError(f"{path} is larger than ONNX's limit of 2 GiB.")
         return _parse(path.read_bytes(), path)
 
@@ -90,39 +92,26 @@ def _parse(content: bytes, path: Path) -> Source:
         proto = ModelProto.FromString(content)
     except DecodeError:
         proto = ModelProto()
-    if not (proto.graph.output and any(o.domain in ("", "ai.onnx") for o in proto.opset_import)):
+    if not (proto.graph.output and proto.opset_import):
         cause = "is a truncated or damaged ONNX model"
         if not content.startswith(b"\x08"):  # every writer starts with the IR version's tag
             cause = "is not an ONNX model"
         if (found := identify(io.BytesIO(content))) and found != Format.ONNX_MODEL:
             raise InputError(mismatch(path, found, "an ONNX model"))
         raise InputError(f"{path} ({len(content):,} bytes) {cause}. Export it to ONNX again.")
-    locations = {_location(tensor) for tensor in proto.graph.initializer} - {""}
-    for location in locations:
-        if Path(location).is_absolute() or ".." in Path(location).parts:
-            raise InputError(f"{path} names weights outside its own folder: {location}.")
-    files = tuple(file for name in sorted(locations) if (file := path.parent / name).is_file())
-    return Source(proto, hashlib.sha256(content).hexdigest(), partial(_load_weight, path), files)
+    in_functions = [t for function in proto.functions for t in tensors_inside(function.node)]
+    return Source(
+        proto,
+        hashlib.sha256(content).hexdigest(),
+        partial(load_external, path),
+        _files_of([*stored_tensors(proto.graph), *in_functions], path),
+        _files_of(proto.graph.initializer, path),
+    )
 
 
-def _location(tensor: TensorProto) -> str:
-    if not external_data_helper.uses_external_data(tensor):
-        return ""
-    return next((entry.value for entry in tensor.external_data if entry.key == "location"), "?")
-
-
-def _load_weight(model: Path, tensor: TensorProto) -> TensorProto:
-    if not (location := _location(tensor)):
-        return tensor
-    if not (model.parent / location).is_file():
-        raise InputError(
-            f"{model} lacks its weights: {tensor.name} belongs in {location}, which is not beside "
-            "it. Put the weights there to go on."
-        )
-    loaded = TensorProto()
-    loaded.CopyFrom(tensor)
-    try:
-        external_data_helper.load_external_data_for_tensor(loaded, str(model.parent))
-    except (OSError, ValueError, onnx.checker.ValidationError) as error:
-        raise InputError(f"Cannot read {tensor.name} from {location}: {error}") from None
-    return loaded
+def _files_of(tensors: Iterable[TensorProto], model: Path) -> tuple[Path, ...]:
+    names = sorted(set(map(location, tensors)) - {""})
+    for name in names:
+        if Path(name).is_absolute() or ".." in Path(name).parts:
+            raise InputError(f"{model} names weights outside its own folder: {name}.")
+    return tuple(file for name in names if (file := model.parent / name).is_file())

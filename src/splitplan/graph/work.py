@@ -8,11 +8,12 @@ from numpy.typing import NDArray
 
 from splitplan.graph.blocking import Blocking
 from splitplan.graph.counting import CONVOLUTIONS, PRODUCTS, flops_and_macs, kernel_shape
+from splitplan.graph.inference import POOLS
 from splitplan.graph.network import Graph, Node
 from splitplan.graph.regions import Regions
 from splitplan.graph.rules import reductions, resize, rowwise
 from splitplan.graph.rules.table import RULES
-from splitplan.graph.rules.windows import POOLS, windows_of
+from splitplan.graph.rules.windows import windows_of
 from splitplan.hardware.convolution import Amounts, convolution_work
 from splitplan.hardware.latency import TERMS
 

@@ -52,7 +52,7 @@ def fault(graph: Graph, stage: Stage, leader_place: int) -> str | None:
     if stage.stop > graph.last_start and (
         stage.stop < len(graph.nodes) or stage.rows[leader_place] < height
     ):
-        return "shapes that depend on the data must stay in the last stage, on the first device"
+        return "what cannot be sent must stay in the last stage, on the first device"
     return None
 
 

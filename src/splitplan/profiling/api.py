@@ -21,8 +21,6 @@ if TYPE_CHECKING:
 DEFAULT_RUNS = 10
 MAX_RUNS = 1_000_000
 _WARM_UP_RUNS = 2
-_ENGINE_DISABLES = ("Pad_Fusion",)
-"""The optimisers that `engine.Session` turns off."""
 
 
 def subscribe(
@@ -66,7 +64,7 @@ def _executed(
             execute()
         subscription = subscribe(module)
     else:
-        from splitplan.engine import Session
+        from splitplan.engine import DISABLED_OPTIMIZERS, Session
         from splitplan.graph.load import load_graph
         from splitplan.graph.shard import whole_model
         from splitplan.planning.frames import make_frame
@@ -77,7 +75,7 @@ def _executed(
         )
         frame = make_frame(graph, None)
         execute = partial(session.run, frame)
-        source = OrtSource(session.native, Path(model).name, frame, _ENGINE_DISABLES)
+        source = OrtSource(session.native, Path(model).name, frame, DISABLED_OPTIMIZERS)
         subscription = Subscription(source, None)
     with subscription:
         for _ in range(runs):

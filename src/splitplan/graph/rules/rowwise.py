@@ -29,14 +29,12 @@ def elementwise(site: Site) -> Rule:
 
 
 def per_channel(site: Site) -> Rule:
-    if site.get("training_mode") or len(site.node.outputs) > 1 or not site.get("spatial", 1):
+    if site.get("training_mode") or len(site.node.proto.output) > 1 or not site.get("spatial", 1):
         raise Barrier("it is not in inference mode")
     return _first_input(site, [1], "the rows lie along its channels")
 
 
 def dropout(site: Site) -> Rule:
-    if any(site.setting("training_mode", 2) or []):
-        raise Barrier("it is not in inference mode")
     return Rule(site.axis, {0: site.axis})
 
 
@@ -99,7 +97,10 @@ def matmul(site: Site) -> Rule:
     if min(len(left.dims), len(right.dims)) < 2 or from_end == (-1, -2)[side]:
         raise Barrier("it sums over the rows")
     if from_end < -2:
-        return elementwise(site)
+        rule = elementwise(site)
+        if (rule.axis or 0) >= rank - 2:
+            raise Barrier("its operands' rows lie along unlike axes")
+        return rule
     return Rule(rank + from_end, {side: len(site.operands[side].dims) + from_end})
 
 

@@ -68,6 +68,8 @@ def _find_rule(node: Node, graph: Graph) -> Rule | None:
         raise Barrier("a shape is not known before it runs")
     if not all(tensor.size for tensor in tensors if tensor.name not in graph.constants):
         raise Barrier("one of its tensors is empty")
+    if node.random:
+        raise Barrier("it draws random numbers")
     if node.op not in RULES:
         raise Barrier("the operator has no row rule")
     if any(tensor.axis is not None for tensor in site.operands.values()):

@@ -13,8 +13,6 @@ from splitplan.graph.rules.reductions import partial_pool
 if TYPE_CHECKING:
     from splitplan.graph.shard import ShardBuilder
 
-POOLS = ("MaxPool", "AveragePool", "LpPool")
-
 
 @dataclass(frozen=True)
 class Window:
@@ -51,18 +49,6 @@ def windows_of(
             after = total - before
         windows.append(Window(size, stride, before, after))
     return windows
-
-
-def pooled_shape(node: Node, shape: tuple[int, ...]) -> tuple[int, ...]:
-    """As ONNX Runtime gives it. Before opset 22, ONNX counts a last window that starts outside."""
-    sides = []
-    for side, window in zip(
-        shape[2:], windows_of(node, node.attributes["kernel_shape"], shape[2:]), strict=True
-    ):
-        steps = (side + window.pad_before + window.pad_after - window.size) / window.stride
-        last = math.ceil(steps) if node.attributes.get("ceil_mode") else int(steps)
-        sides.append(last + (window.first(last) < side))
-    return *shape[:2], *sides
 
 
 def _spatial_axis(site: Site) -> int:

@@ -1,0 +1,145 @@
+"""From a model to its graph: the nodes that each frame runs, in order, with their shapes."""
+
+from collections import Counter
+from typing import Any
+
+import onnx
+from onnx import ModelProto, NodeProto, TypeProto, helper
+
+from splitplan.errors import InputError, suggestion
+from splitplan.graph import contrib
+from splitplan.graph.constants import Constants
+from splitplan.graph.network import Graph, Node
+from splitplan.graph.protos import STANDARD_DOMAINS, inputs_of, needed_in_order
+from splitplan.graph.shapes import Resolver, declared_dims
+from splitplan.graph.source import Shapes, Source
+from splitplan.units import format_shape
+
+MAX_NODES = 50_000
+_ASSUMED_OPSET = 17
+"""For a model without standard operators, since a shard may need some."""
+
+
+def _flattened(model: ModelProto) -> ModelProto:
+    """Local functions are inlined. Like the engine, we read them under the model's own opsets."""
+    versions = {opset.domain.removesuffix("ai.onnx"): opset.version for opset in model.opset_import}
+    if "" in versions and not model.functions:
+        return model
+    from onnx.inliner import inline_local_functions
+
+    flat = ModelProto()
+    flat.CopyFrom(model)
+    for function in flat.functions:
+        for opset in function.opset_import:
+            domain = opset.domain.removesuffix("ai.onnx")
+            opset.version = versions.setdefault(domain, opset.version)
+    versions.setdefault("", _ASSUMED_OPSET)
+    del flat.opset_import[:]
+    flat.opset_import.extend(helper.make_opsetid(*entry) for entry in versions.items())
+    try:
+        return inline_local_functions(flat)
+    except (onnx.checker.ValidationError, RuntimeError, ValueError) as error:
+        raise InputError(f"The model's functions cannot be inlined: {error}") from None
+
+
+def _input_shape(name: str, kind: TypeProto, given: tuple[int, ...] | None) -> tuple[int, ...]:
+    if not kind.HasField("tensor_type"):
+        raise InputError(f"The input {name} is not a tensor. Export the model with tensors only.")
+    dims = declared_dims(kind)
+    if given and dims is not None and len(given) != len(dims):
+        raise InputError(
+            f"--input-shape: {name} is {format_shape(dims)}, not {format_shape(given)}."
+        )
+    if given:
+        return given
+    if dims is None or any(isinstance(dim, str) or not dim for dim in dims[1:]):
+        raise InputError(
+            f"Input {name} has an unresolved dimension: {dims or 'any shape'}. "
+            f"Give --input-shape, as in {name}=1x3x224x224."
+        )
+    return tuple(dim or 1 if isinstance(dim, int) else 1 for dim in dims)  # an open batch is 1
+
+
+def _define_inputs(model: ModelProto, shapes: Shapes, resolver: Resolver) -> list[str]:
+    inputs = {v.name: v.type for v in model.graph.input if v.name not in resolver.constants}
+    by_place = {f"#{place}": name for place, name in enumerate(inputs)}
+    given = {by_place.get(key, key): shape for key, shape in shapes.items()}
+    if len(given) < len(shapes):
+        raise InputError("--input-shape: one input is given twice.")
+    if unknown := [name for name in given if name not in inputs]:
+        raise InputError(f"--input-shape: no input {unknown[0]}. {suggestion(unknown[0], inputs)}")
+    for name, kind in inputs.items():
+        shape = _input_shape(name, kind, given.get(name))
+        resolver.define(name, helper.make_tensor_type_proto(kind.tensor_type.elem_type, shape))
+    return list(inputs)
+
+
+def _attributes(node: NodeProto) -> dict[str, Any]:
+    values = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
+    return {k: v.decode(errors="replace") if isinstance(v, bytes) else v for k, v in values.items()}
+
+
+def _operator(proto: NodeProto) -> str:
+    if twin := contrib.twin_of(proto):
+        return twin.op
+    return proto.op_type if proto.domain in STANDARD_DOMAINS else f"{proto.domain}.{proto.op_type}"
+
+
+def _fresh(name: str, taken: set[str]) -> str:
+    while name in taken:
+        name += "'"
+    taken.add(name)
+    return name
+
+
+def _nodes(protos: list[NodeProto], outputs: list[str]) -> list[Node]:
+    """A node without a name of its own is named for its first output that is used."""
+    reads = [inputs_of(proto) for proto in protos]
+    used = {*outputs, *(name for names in reads for name in names)} - {""}
+    repeats = Counter(proto.name for proto in protos)
+    unique = {name for name, count in repeats.items() if name and count == 1}
+    taken, nodes = set(unique), []
+    for proto, inputs in zip(protos, reads, strict=True):
+        own = [name for name in proto.output if name in used]
+        name = proto.name if proto.name in unique else _fresh(own[0], taken)
+        nodes.append(Node(name, _operator(proto), proto, _attributes(proto), inputs, own))
+    return nodes
+
+
+def _contributing(nodes: list[Node], outputs: list[str]) -> list[Node]:
+    """Once shapes are constants, a tensor that only `Shape` reads is needed no more."""
+    wanted, kept = set(outputs), []
+    for node in reversed(nodes):
+        node.outputs = [name for name in node.outputs if name in wanted]
+        if node.outputs:
+            wanted.update(node.inputs)
+            kept.append(node)
+    return kept[::-1]
+
+
+def resolve(source: Source, shapes: Shapes) -> Graph:
+    model = _flattened(source.proto)
+    if len(model.graph.node) > MAX_NODES:
+        raise InputError(f"The model has more than the limit of {MAX_NODES:,} nodes.")
+    declared = {value.name: value.type for value in model.graph.output}
+    outputs = list(declared)
+    for name, kind in declared.items():
+        if kind.WhichOneof("value") not in (None, "tensor_type"):
+            raise InputError(
+                f"The output {name} is not a tensor. Export the model with tensors only."
+            )
+    constants = Constants(model, source.load_weight)
+    resolver = Resolver(constants)
+    inputs = _define_inputs(model, shapes, resolver)
+    every_node = _nodes(needed_in_order(model.graph.node, outputs), outputs)
+    nodes = _contributing([node for node in every_node if resolver.visit(node)], outputs)
+    taken = {node.name for node in nodes}
+    for name in outputs:
+        if name not in resolver.tensors:
+            raise InputError(f"Nothing produces the output {name}. Export the model again.")
+        if name in constants:  # a node stands for it, so that some device delivers it
+            copy = helper.make_node("Identity", [name], [name])
+            nodes.append(Node(_fresh(name, taken), "Identity", copy, {}, [name], [name]))
+    if not nodes:
+        raise InputError("The model computes nothing.")
+    return Graph(nodes, resolver.tensors, inputs, outputs, constants)
