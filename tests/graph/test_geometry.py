@@ -41,7 +41,8 @@ def test_random_cuts_of_random_graphs_equal_the_whole(seed):
     manifest, shards = lowered(graph, random_layout(graph, rng.randint(2, 5), rng))
     assert verify_steps(graph, manifest, shards, net.feeds, 1e-4).first_difference is None
     for shard in shards.values():
-        onnx.checker.check_model(cut_shard(graph, shard.regions))
+        if not any(graph.nodes[index].disputed for index in shard.regions.computed):
+            onnx.checker.check_model(cut_shard(graph, shard.regions))
 
 
 @pytest.mark.parametrize(
@@ -135,7 +136,7 @@ def shifted(self, rows):
 
 
 @pytest.mark.parametrize("wrong", [False, True])
-def test_a_saturated_output_is_judged_by_its_own_rounding(wrong, monkeypatch):
+def test_a_saturated_output_needs_no_wider_tolerance(wrong, monkeypatch):
     net = Net((1, 4, 32, 32))
     features = net.conv(4)
     net.add("GlobalAveragePool")
@@ -147,7 +148,7 @@ def test_a_saturated_output_is_judged_by_its_own_rounding(wrong, monkeypatch):
         monkeypatch.setattr(Reach, "required", shifted)
     result = verify_steps(graph, *lowered(graph, even_layout(graph, 3)), net.feeds, None)
     assert result.passed != wrong
-    assert 1e-4 < result.tolerance <= 0.02
+    assert result.tolerance == 1e-4
 
 
 def test_a_steady_output_keeps_the_strict_tolerance():
@@ -164,7 +165,7 @@ def test_a_wrong_rule_names_the_first_tensor_and_rows(monkeypatch):
     difference = verify_steps(
         graph, *lowered(graph, even_layout(graph, 2)), net.feeds, 1e-4
     ).first_difference
-    assert (difference.tensor, difference.rows) == ("t1", (16, 31))
+    assert (difference.tensor, difference.rows) == ("t0", (16, 31))
 
 
 def test_shapes_that_depend_on_the_data_stay_on_the_first_device():

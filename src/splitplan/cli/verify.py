@@ -15,7 +15,7 @@ from splitplan.report.plan import show_verification
 @click.option(
     "--tolerance",
     type=float,
-    help="Of the largest value.  [default: 1e-4, or more where the model's own rounding needs it]",
+    help="For each stage, and if given also for the outputs end to end.  [default: 1e-4]",
 )
 @common.json_option
 def command(plan: str, frame: str | None, tolerance: float | None, as_json: bool) -> None:

@@ -148,6 +148,7 @@ def html_page(
         f"<small>Input {shapes}; planned for links of {links}.{basis}</small>",
         f"<p><b>{escape(remark)} {plan.headline()}</b></p>",
         *(f"<p>{escape(note)}</p>" for note in (*notes, plan.reason)),
+        *(f"<p>{escape(assumption)}</p>" for assumption in plan.assumptions),
         _bands(plan),
         *(_timeline(plan, title, spans, total_s) for title, spans in timelines.items()),
         _baselines(plan),

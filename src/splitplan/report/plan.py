@@ -10,6 +10,7 @@ from splitplan.report.terminal import say, say_basis, show_table
 from splitplan.units import format_bandwidth, format_duration, format_shape, format_size
 
 if TYPE_CHECKING:
+    from splitplan.planning.closeness import OutputDrift
     from splitplan.planning.verify import Verification
 
 _TIMELINE_CELLS = 38
@@ -118,13 +119,28 @@ def show_what_if(result: WhatIf, devices: int) -> None:
         say(f"Splitting gains less than {margin} at every bandwidth tried.")
 
 
+def _drift_row(output: "OutputDrift") -> list[str]:
+    changed = f"{output.changed:,} of {output.elements:,}"
+    return [output.name, f"{output.max_abs_error:.3g}", f"{output.relative_error:.2g}", changed]
+
+
 def show_verification(result: "Verification") -> None:
-    if (difference := result.first_difference) is None:
-        say("PASS: the outputs equal those of the unsplit model.", "bold green")
-        say(
-            f"Their largest error is {result.max_relative_error:.2g} of their largest value; "
-            f"the tolerance is {result.tolerance:.2g}."
+    if result.outputs:
+        show_table(
+            ["Output, end to end", ">Moved by up to", ">Of its largest", ">Beyond the tolerance"],
+            map(_drift_row, result.outputs),
         )
-    else:
+        say()
+    for note in result.notes:
+        say(note, "yellow")
+    if difference := result.first_difference:
         first, last = difference.rows
         say(f"FAIL at {difference.tensor}, rows {first} to {last}: {difference.cause}.", "bold red")
+        return
+    say("PASS: every stage equals the unsplit model, given that model's own tensors.", "bold green")
+    say(
+        f"The largest error is {result.max_stage_error:.2g} of a channel's largest value; "
+        f"the tolerance is {result.tolerance:.2g}."
+    )
+    if any(output.changed for output in result.outputs):
+        say("The cut is right, yet rounding adds up: run moves the outputs as above.", "yellow")

@@ -22,7 +22,7 @@ from splitplan.runtime.refusal import Refused
 from splitplan.runtime.runner import Runner, RunResult
 
 MAX_REPEAT = 10**7
-_FRAME_SUFFIXES = (".npy", ".npz", ".bin", ".raw", ".dat")
+_FRAME_SUFFIXES = (".npy", ".npz", ".pb", ".bin", ".raw", ".dat")
 
 Task = tuple[Path | None, Path | None]
 
