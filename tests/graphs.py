@@ -1,5 +1,6 @@
 """Small ONNX networks for the tests, built by hand or at random. ONNX Runtime gives the shapes."""
 
+import collections
 import itertools
 import os
 import random
@@ -12,9 +13,6 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 import onnxruntime
 
 from splitplan.planning.layout import Layout, alone, fault, fitted
-
-KINDS = """Conv Conv ConvTranspose MaxPool AveragePool Pad Resize skip excite shuffle last depth
-concat slice norm barrier"""
 
 
 def run_whole(model, feeds):
@@ -29,11 +27,27 @@ class Net:
     def __init__(self, shape, opset=17, seed=0):
         self.rng = np.random.default_rng(seed)
         self.opset, self.nodes, self.weights = opset, [], []
+        self.functions, self.sparse, self.outputs, self.open_axes = [], [], [], ()
         self.feeds = {"x": self.rng.standard_normal(shape, "f4")}
         self.last = "x"
+        self._numbers = collections.defaultdict(itertools.count)
+
+    def fresh(self, stem):
+        return f"{stem}{next(self._numbers[stem])}"
+
+    def mark(self):
+        lists = (self.nodes, self.weights, self.functions, self.sparse)
+        return self.last, list(self.feeds), list(map(len, lists))
+
+    def undo(self, mark):
+        self.last, inputs, lengths = mark
+        self.feeds = {name: self.feeds[name] for name in inputs}
+        lists = (self.nodes, self.weights, self.functions, self.sparse)
+        for items, length in zip(lists, lengths, strict=True):
+            del items[length:]
 
     def constant(self, values, dtype=None):
-        name = f"w{len(self.weights)}"
+        name = self.fresh("w")
         self.weights.append(numpy_helper.from_array(np.array(values, dtype), name))
         return name
 
@@ -41,12 +55,13 @@ class Net:
         return self.constant(self.rng.standard_normal(shape) / np.prod(shape[1:]) ** 0.5, "f4")
 
     def add(self, op, *others, first=None, outputs=1, **attributes):
-        names = [f"t{len(self.nodes)}" + "_" * index for index in range(outputs)]
+        stem = self.fresh("t")
+        names = [stem + "_" * index for index in range(outputs)]
         inputs = [
             first or self.last,
             *(x if isinstance(x, str) else self.constant(x) for x in others),
         ]
-        self.nodes.append(helper.make_node(op, inputs, names, f"n{len(self.nodes)}", **attributes))
+        self.nodes.append(helper.make_node(op, inputs, names, f"n{stem[1:]}", **attributes))
         self.last = names[0]
         return self.last
 
@@ -58,14 +73,26 @@ class Net:
         )
 
     def model(self, *outputs):
-        inputs = [helper.make_tensor_value_info(n, 1, v.shape) for n, v in self.feeds.items()]
-        results = [onnx.ValueInfoProto(name=name) for name in outputs or [self.last]]
-        graph = helper.make_graph(self.nodes, "test", inputs, results, self.weights)
+        inputs = []
+        for name, values in self.feeds.items():
+            dims = [f"{name}{i}" if i in self.open_axes else n for i, n in enumerate(values.shape)]
+            kind = helper.np_dtype_to_tensor_dtype(values.dtype)
+            inputs.append(helper.make_tensor_value_info(name, kind, dims))
+        results = [onnx.ValueInfoProto(name=n) for n in outputs or self.outputs or [self.last]]
+        graph = helper.make_graph(
+            self.nodes, "test", inputs, results, self.weights, sparse_initializer=self.sparse
+        )
         opsets = [helper.make_opsetid("", self.opset), helper.make_opsetid("com.microsoft", 1)]
-        return helper.make_model(graph, opset_imports=opsets, ir_version=8)
+        opsets += [helper.make_opsetid("local", 1)] if self.functions else []
+        return helper.make_model(
+            graph, opset_imports=opsets, ir_version=8, functions=self.functions
+        )
+
+    def value(self):
+        return run_whole(self.model(self.last), self.feeds)[0]
 
     def shape(self):
-        return run_whole(self.model(), self.feeds)[0].shape
+        return self.value().shape
 
     def save(self, path="net.onnx", *outputs):
         onnx.save(self.model(*outputs), path)
@@ -213,12 +240,14 @@ def random_net(seed, layers=4):
 def random_layout(graph, count, rng):
     order = rng.sample(range(count), count)
     cuts = [cut for cut in range(1, len(graph.nodes)) if rng.random() < 0.5]
+    cuts = [cut for cut in cuts if cut <= graph.last_start]
     stages = []
     for start, stop in itertools.pairwise([0, *cuts, len(graph.nodes)]):
         shares = [rng.randint(0, 5) for _ in order]
         shares[rng.randrange(count)] += 1
         stage = fitted(graph, start, stop, shares)
         if fault(graph, stage, order.index(0)):
-            stage = fitted(graph, start, stop, alone(rng.randrange(count), count))
+            place = order.index(0) if stop > graph.last_start else rng.randrange(count)
+            stage = fitted(graph, start, stop, alone(place, count))
         stages.append(stage)
     return Layout(tuple(stages), tuple(order), via_leader=rng.random() < 0.2)

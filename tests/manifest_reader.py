@@ -48,7 +48,7 @@ class Holdings:
         if tensor["combine"]:
             parts = [rows for rows in sorted(held) if rows[0] in wanted]
             assert [row for rows in parts for row in range(*rows)] == list(wanted), band
-            return _COMBINE[tensor["combine"]]([held[rows] for rows in parts], axis=0)
+            return np.asarray(_COMBINE[tensor["combine"]]([held[rows] for rows in parts], axis=0))
         rows = {
             row: values.take(row - start, tensor["axis"])
             for (start, stop), values in held.items()

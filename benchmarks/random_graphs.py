@@ -1,0 +1,117 @@
+"""Many models against ONNX Runtime: random_graphs.py [graphs|planted|nodes] [COUNT] [FIRST]
+
+graphs: seeded random graphs. planted: the same, with faults that verify must catch.
+nodes: the onnx package's node cases.
+"""
+
+import faulthandler
+import multiprocessing
+import os
+import sys
+import tempfile
+import traceback
+import warnings
+from collections import Counter
+from functools import cache
+from multiprocessing.connection import wait
+from pathlib import Path
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+
+import numpy as np
+from generator import random_graph
+from generator.oracle import assert_plans_are_right, blueprints
+from generator.planting import assert_planted_faults_are_caught
+from graphs import run_whole
+
+import splitplan
+import splitplan.planning.api
+
+PATIENCE_S = 60
+FORK = multiprocessing.get_context("fork")
+
+
+def graphs(seed, folder):
+    net = random_graph(seed)
+    return {
+        "layouts that share a stage": assert_plans_are_right(net.model(), net.feeds, folder, seed)
+    }
+
+
+def planted(seed, folder):
+    net = random_graph(seed)
+    shapes = {name: values.shape for name, values in net.feeds.items()}
+    _, *layouts = blueprints(Path(net.save(folder / "model.onnx")), seed, shapes)
+    return {"faults caught": assert_planted_faults_are_caught(layouts[seed % 2], net.feeds)}
+
+
+@cache
+def node_cases():
+    from onnx.backend.test.case.node import collect_testcases
+
+    with warnings.catch_warnings(action="ignore"):
+        return collect_testcases(None)
+
+
+def nodes(index, folder):
+    case = node_cases()[index]
+    model, inputs = case.model, case.data_sets[0][0]
+    ports = [*model.graph.input, *model.graph.output]
+    if not all(port.type.HasField("tensor_type") for port in ports):
+        return {"not tensors": 1}
+    if not all(np.size(values) for values in inputs):
+        return {"an empty input": 1}
+    try:
+        feeds = {p.name: np.asarray(v) for p, v in zip(model.graph.input, inputs, strict=True)}
+        run_whole(model, feeds)
+    except Exception:
+        return {"the engine refuses": 1}
+    try:
+        return {"layouts that share a stage": assert_plans_are_right(model, feeds, folder, index)}
+    except splitplan.InputError as error:
+        print(f"{case.name}: refused: {error}")
+        return {"refused with a message": 1}
+
+
+def attempt(trial, number, results):
+    faulthandler.enable()
+    faulthandler.dump_traceback_later(PATIENCE_S, exit=True)
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            results.send(trial(number, Path(folder)))
+        except Exception as error:
+            place = traceback.extract_tb(error.__traceback__)[-1]
+            print(f"{number}: {error!r:.400} at {Path(place.filename).name}:{place.lineno}")
+            results.send({"wrong": 1})
+
+
+def isolated(trial, numbers):
+    """Each in a process of its own, since the engine aborts on some models."""
+    waiting, running = list(numbers)[::-1], {}
+    while waiting or running:
+        while waiting and len(running) < os.cpu_count():
+            ours, theirs = FORK.Pipe(duplex=False)
+            process = FORK.Process(target=attempt, args=(trial, waiting[-1], theirs))
+            process.start()
+            theirs.close()
+            running[ours] = process, waiting.pop()
+        for results in wait(running):
+            process, number = running.pop(results)
+            try:
+                yield Counter(results.recv(), models=1)
+            except EOFError:
+                print(f"{number}: the process died")
+                yield Counter(models=1, wrong=1)
+            process.join()
+
+
+if __name__ == "__main__":
+    sys.stdout.reconfigure(line_buffering=True)
+    kind, count, first = sys.argv[1:] + ["graphs", "10000", "0"][len(sys.argv) - 1 :]
+    trial = {"graphs": graphs, "planted": planted, "nodes": nodes}[kind]
+    numbers = range(int(first), int(first) + int(count))
+    if trial is nodes:
+        numbers = numbers[: len(node_cases())]
+    totals = sum(isolated(trial, numbers), Counter())
+    print(dict(totals))
+    sys.exit(bool(totals["wrong"]))

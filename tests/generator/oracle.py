@@ -1,0 +1,73 @@
+"""Holding a model's plans to ONNX Runtime's result for the whole of it."""
+
+import random
+import warnings
+
+import numpy as np
+import onnx
+from graphs import random_layout, run_whole
+
+import splitplan
+from splitplan.planning.export import lower_blueprint
+from splitplan.planning.plan_file import Blueprint
+from splitplan.planning.verify import run_in_process, verify_steps
+
+_STEPPED = ("Quant", "QLinear", "Cast", "Greater", "ArgMax", "TopK", "NonZero")
+"""Operators at which a rounding may tip a value by a whole step."""
+
+
+def blueprints(path, seed, shapes=None):
+    """The best, the even and a random layout, on 2 to 6 devices so slow that splitting pays."""
+    rng = random.Random(seed)
+    folder = path.parent / "latency"
+    folder.mkdir(exist_ok=True)
+    (folder / "slow.txt").write_text("1e6-0.0001")
+    (folder / "slower.txt").write_text("2e6-0.0001")
+    devices = [rng.choice(["slow", "slower"]) for _ in range(rng.randint(2, 6))]
+    flags = {"bandwidth": "1Gbit", "link_latency": "10us", "models": folder, "effort": 0.02}
+    for strategy in ("best", "even"):
+        with warnings.catch_warnings(action="ignore"):
+            plan = splitplan.plan(path, devices, strategy=strategy, input_shape=shapes, **flags)
+            assert plan.lower_bound_s <= plan.latency_s
+            plan.save(path.with_suffix(".json"))
+            reopened = splitplan.load_plan(path.with_suffix(".json"))
+        assert reopened.stages == plan.stages
+        yield reopened._blueprint
+    made = plan._blueprint
+    yield Blueprint(
+        made.model, made.graph, made.cluster, random_layout(made.graph, len(devices), rng)
+    )
+
+
+def assert_alike(actual, expected, *, stepped):
+    if stepped and actual.shape != expected.shape:  # the count of what NonZero finds
+        assert abs(actual.size - expected.size) <= 0.02 * expected.size
+        return
+    assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
+    if expected.dtype.kind == "O":
+        assert (actual == expected).all()
+        return
+    actual, expected = actual.astype(float), expected.astype(float)
+    scale = np.abs(expected[np.isfinite(expected)]).max(initial=1)
+    close = np.isclose(actual, expected, rtol=0, atol=1e-3 * scale, equal_nan=True)
+    rough = np.isclose(actual, expected, rtol=0, atol=0.1 * scale, equal_nan=True)
+    assert close.all() or (stepped and rough.mean() > 0.95), np.abs(actual - expected).max()
+
+
+def assert_plans_are_right(model, feeds, folder, seed):
+    """Returns how many of its layouts share some stage."""
+    path, shared = folder / "model.onnx", 0
+    onnx.save(model, path)
+    expected, text = run_whole(model, feeds), str(model.graph.node) + str(model.functions)
+    stepped = any(word in text for word in _STEPPED)
+    shapes = {name: values.shape for name, values in feeds.items() if values.shape}
+    for blueprint in blueprints(path, seed, shapes):
+        graph, lowered = blueprint.graph, lower_blueprint(blueprint)
+        result = verify_steps(graph, *lowered, feeds, None)
+        assert result.passed, result.first_difference
+        outputs = run_in_process(graph, *lowered, feeds, optimise=False)
+        if not any(node.random for node in graph.nodes):
+            for output, values in zip(model.graph.output, expected, strict=True):
+                assert_alike(outputs[output.name], values, stepped=stepped)
+        shared += any(max(stage.rows) < sum(stage.rows) for stage in blueprint.layout.stages)
+    return shared
