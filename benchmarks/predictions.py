@@ -15,7 +15,7 @@ from lab import LOCAL_LINK, Whole, json_of, network
 
 import splitplan
 from splitplan.planning.plan_file import load_blueprint
-from splitplan.planning.simulator import Simulator, Workload
+from splitplan.planning.simulator import Simulator
 
 MODELS = sorted(Path(sys.argv[1]).resolve().glob("*.onnx"))
 PASSES = 3
@@ -28,7 +28,7 @@ def predictions_s(model, **cluster):
     plain = splitplan.plan(model, **cluster, strategy="even", models="plain")
     plain.save("plain.json")
     ours, other = load_blueprint(f"{model.stem}.plan"), load_blueprint("plain.json")
-    outcome = Simulator(Workload(ours.graph), other.cluster).run(ours.layout)
+    outcome = Simulator(ours.workload, other.cluster).run(ours.layout)
     return plan.latency_s, outcome.latency_s, sum(d.compute_s > 0 for d in plan.devices)
 
 

@@ -25,7 +25,7 @@ from generator.planting import assert_planted_faults_are_caught
 from graphs import run_whole
 
 import splitplan
-import splitplan.planning.api
+import splitplan.search.api
 
 PATIENCE_S = 60
 FORK = multiprocessing.get_context("fork")
@@ -33,9 +33,7 @@ FORK = multiprocessing.get_context("fork")
 
 def graphs(seed, folder):
     net = random_graph(seed)
-    return {
-        "layouts that share a stage": assert_plans_are_right(net.model(), net.feeds, folder, seed)
-    }
+    return assert_plans_are_right(net.model(), net.feeds, folder, seed)
 
 
 def planted(seed, folder):
@@ -67,7 +65,7 @@ def nodes(index, folder):
     except Exception:
         return {"the engine refuses": 1}
     try:
-        return {"layouts that share a stage": assert_plans_are_right(model, feeds, folder, index)}
+        return assert_plans_are_right(model, feeds, folder, index)
     except splitplan.InputError as error:
         print(f"{case.name}: refused: {error}")
         return {"refused with a message": 1}
@@ -89,7 +87,7 @@ def isolated(trial, numbers):
     """Each in a process of its own, since the engine aborts on some models."""
     waiting, running = list(numbers)[::-1], {}
     while waiting or running:
-        while waiting and len(running) < os.cpu_count():
+        while waiting and len(running) < len(os.sched_getaffinity(0)):
             ours, theirs = FORK.Pipe(duplex=False)
             process = FORK.Process(target=attempt, args=(trial, waiting[-1], theirs))
             process.start()

@@ -13,6 +13,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 import onnxruntime
 
 from splitplan.planning.layout import Layout, alone, fault, fitted
+from splitplan.planning.ways import Way
 
 
 def run_whole(model, feeds):
@@ -237,17 +238,18 @@ def random_net(seed, layers=4):
     return net
 
 
-def random_layout(graph, count, rng):
-    order = rng.sample(range(count), count)
-    cuts = [cut for cut in range(1, len(graph.nodes)) if rng.random() < 0.5]
-    cuts = [cut for cut in cuts if cut <= graph.last_start]
+def random_layout(workload, count, rng):
+    """Any cuts, ways and shares, however senseless."""
+    order, total = rng.sample(range(count), count), len(workload.graph.nodes)
+    density = rng.choice([0.2, 0.5, 0.8])
+    cuts = [cut for cut in range(1, total) if rng.random() < density and workload.may_cut[cut]]
     stages = []
-    for start, stop in itertools.pairwise([0, *cuts, len(graph.nodes)]):
+    for start, stop in itertools.pairwise([0, *cuts, total]):
         shares = [rng.randint(0, 5) for _ in order]
         shares[rng.randrange(count)] += 1
-        stage = fitted(graph, start, stop, shares)
-        if fault(graph, stage, order.index(0)):
-            place = order.index(0) if stop > graph.last_start else rng.randrange(count)
-            stage = fitted(graph, start, stop, alone(place, count))
+        for own in (shares, alone(rng.randrange(count), count), alone(order.index(0), count)):
+            stage = fitted(workload, start, stop, own, rng.choice(list(Way)))
+            if not fault(workload, stage, order.index(0)):
+                break
         stages.append(stage)
     return Layout(tuple(stages), tuple(order), via_leader=rng.random() < 0.2)

@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 from graphs import onnxruntime, small_cnn
 
+from splitplan.calibration import motifs
+from splitplan.calibration.fitting import Sample, disturbances, fit
 from splitplan.hardware.catalog import Catalog
 from splitplan.hardware.latency import TERMS
-from splitplan.profiling import motifs
-from splitplan.profiling.fitting import Sample, disturbances, fit
 
 EXPORT = (
     "Model ID,Op Name,OP Type,Task Start Time(us),Task Duration(us),Input Shapes\n"

@@ -2,15 +2,20 @@
 
 import random
 import warnings
+from collections import Counter
+from unittest import mock
 
 import numpy as np
 import onnx
 from graphs import random_layout, run_whole
 
 import splitplan
-from splitplan.planning.export import lower_blueprint
-from splitplan.planning.plan_file import Blueprint
-from splitplan.planning.verify import run_in_process, verify_steps
+from splitplan.cutting.export import cut_out
+from splitplan.cutting.proof import Proof
+from splitplan.cutting.verify import run_in_process
+from splitplan.engine import Session
+from splitplan.planning.plan_file import Blueprint, load_blueprint
+from splitplan.planning.simulator import Simulator
 
 _STEPPED = ("Quant", "QLinear", "Cast", "Greater", "ArgMax", "TopK", "NonZero")
 """Operators at which a rounding may tip a value by a whole step."""
@@ -30,13 +35,13 @@ def blueprints(path, seed, shapes=None):
             plan = splitplan.plan(path, devices, strategy=strategy, input_shape=shapes, **flags)
             assert plan.lower_bound_s <= plan.latency_s
             plan.save(path.with_suffix(".json"))
-            reopened = splitplan.load_plan(path.with_suffix(".json"))
-        assert reopened.stages == plan.stages
-        yield reopened._blueprint
+            reopened = load_blueprint(path.with_suffix(".json"))
+        assert reopened.layout == plan._blueprint.layout
+        yield reopened
     made = plan._blueprint
-    yield Blueprint(
-        made.model, made.graph, made.cluster, random_layout(made.graph, len(devices), rng)
-    )
+    layout = random_layout(made.workload, len(devices), rng)
+    assert Simulator(made.workload, made.cluster).run(layout).latency_s >= plan.lower_bound_s
+    yield Blueprint(made.model, made.workload, made.cluster, layout)
 
 
 def assert_alike(actual, expected, *, stepped):
@@ -54,20 +59,26 @@ def assert_alike(actual, expected, *, stepped):
     assert close.all() or (stepped and rough.mean() > 0.95), np.abs(actual - expected).max()
 
 
+@mock.patch.dict(Session.__init__.__kwdefaults__, threads=1)  # a pool costs more than these models
 def assert_plans_are_right(model, feeds, folder, seed):
-    """Returns how many of its layouts share some stage."""
-    path, shared = folder / "model.onnx", 0
+    """Returns how many of its layouts share a stage in each way."""
+    path, shared = folder / "model.onnx", Counter()
     onnx.save(model, path)
     expected, text = run_whole(model, feeds), str(model.graph.node) + str(model.functions)
     stepped = any(word in text for word in _STEPPED)
     shapes = {name: values.shape for name, values in feeds.items() if values.shape}
     for blueprint in blueprints(path, seed, shapes):
-        graph, lowered = blueprint.graph, lower_blueprint(blueprint)
-        result = verify_steps(graph, *lowered, feeds, None)
-        assert result.passed, result.first_difference
-        outputs = run_in_process(graph, *lowered, feeds, optimise=False)
+        graph, cutout = blueprint.graph, cut_out(blueprint)
+        assert (difference := Proof(cutout, feeds, None).first_difference()) is None, difference
+        outputs = run_in_process(cutout, feeds)
         if not any(node.random for node in graph.nodes):
             for output, values in zip(model.graph.output, expected, strict=True):
                 assert_alike(outputs[output.name], values, stepped=stepped)
-        shared += any(max(stage.rows) < sum(stage.rows) for stage in blueprint.layout.stages)
+        shared += Counter(
+            {
+                f"layouts with a stage shared by {s.way.name.lower()}"
+                for s in blueprint.layout.stages
+                if s.shared
+            }
+        )
     return shared

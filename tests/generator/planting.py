@@ -1,16 +1,19 @@
 """Faults planted in a right cut, one tensor at a time, for `verify` to catch."""
 
 import itertools
+from functools import partial
 from unittest import mock
 
 import numpy as np
 from graphs import run_whole
 from onnx import helper, numpy_helper
 
-from splitplan.planning import verify
-from splitplan.planning.export import lower_blueprint
-from splitplan.planning.interpreter import Interpreter
-from splitplan.planning.steps import Send
+from splitplan.cutting import proof
+from splitplan.cutting.export import cut_out
+from splitplan.cutting.shard import cut_shard
+from splitplan.operators.regions import Axis
+from splitplan.schedule.interpreter import Interpreter
+from splitplan.schedule.steps import Send
 
 
 class _Tampered(dict):
@@ -25,14 +28,14 @@ class _Tampered(dict):
         super().__setitem__(message, spoilt)
 
 
-def _verified_with(blueprint, feeds, target, replacement):
-    with mock.patch.object(verify, target, replacement):
-        return verify.verify_steps(blueprint.graph, *lower_blueprint(blueprint), feeds, None)
+def _first_difference(blueprint, feeds, target, replacement):
+    with mock.patch.object(proof, target, replacement):
+        return proof.Proof(cut_out(blueprint), feeds, None).first_difference()
 
 
 def zeroed_halos(blueprint, feeds):
-    """For each tensor that travels, if zeroing its messages changes a value: the verdict."""
-    manifest, _ = lower_blueprint(blueprint)
+    """For each tensor that travels, if zeroing its messages changes a value: what is found."""
+    manifest = cut_out(blueprint).manifest
     sends = [s for device in manifest.devices for s in device.steps if isinstance(s, Send)]
     for name in dict.fromkeys(send.band.tensor for send in sends):
         if manifest.tensors[name].combine in ("max", "min"):
@@ -44,55 +47,45 @@ def zeroed_halos(blueprint, feeds):
             made._in_flight = in_flight
             return made
 
-        result = _verified_with(blueprint, feeds, "Interpreter", interpreter)
+        result = _first_difference(blueprint, feeds, "Interpreter", interpreter)
         if in_flight.changed:
             yield name, result
 
 
-def _off_by_one(shard, name, axis, height):
-    """The shard, reading each row of an input from the row after it."""
+def _off_by_one(graph, regions, name):
+    """The shard, reading each row of an input's band from the row after it."""
+    shard, (axis, rows) = cut_shard(graph, regions), regions.required.get(name, (None, None))
+    if not isinstance(axis, Axis):
+        return shard
+    height = rows.height * axis.groups
     picks = numpy_helper.from_array(np.minimum(np.arange(height) + 1, height - 1), "planted:picks")
     for node in shard.graph.node:
         node.input[:] = ["planted" if read == name else read for read in node.input]
     shard.graph.initializer.append(picks)
-    shard.graph.node.insert(
-        0, helper.make_node("Gather", [name, picks.name], ["planted"], axis=axis)
-    )
+    shift = helper.make_node("Gather", [name, picks.name], ["planted"], axis=axis.dim)
+    shard.graph.node.insert(0, shift)
     return shard
 
 
 def shifted_bands(blueprint, feeds):
-    """For each tensor that shards read by rows, if a shift changes their results: the verdict."""
-    graph, cut_shard = blueprint.graph, verify.cut_shard
-    manifest, shards = lower_blueprint(blueprint)
-    noticed, interpreter = set(), Interpreter(manifest, feeds)
-    for call in interpreter.calls():
-        regions = shards[call.step.stage, call.device].regions
+    """For each tensor read in bands, if a shift changes a shard's results: what is found."""
+    graph, cutout = blueprint.graph, cut_out(blueprint)
+    noticed = set()
+    for call in Interpreter(cutout.manifest, feeds).calls():
+        regions = cutout.regions(call.device, call.turn)
         right = run_whole(cut_shard(graph, regions), call.feeds)
         for band, values in zip(call.step.outputs, right, strict=True):
             call.store.put(band, values)
-        for name in call.feeds:
-            axis = manifest.tensors[name].axis
-            partial = any(manifest.tensors[band.tensor].combine for band in call.step.outputs)
-            if axis is None or partial or name in noticed:
-                continue
-            wrong = run_whole(
-                _off_by_one(cut_shard(graph, regions), name, axis, regions.required[name].height),
-                call.feeds,
-            )
+        combines = {cutout.manifest.tensors[band.tensor].combine for band in call.step.outputs}
+        for name in set(call.feeds) - noticed if combines.isdisjoint(("max", "min")) else ():
+            wrong = run_whole(_off_by_one(graph, regions, name), call.feeds)
             if not all(itertools.starmap(_alike, zip(wrong, right, strict=True))):
                 noticed.add(name)
     for name in sorted(noticed):
-
-        def faulty(graph, regions, name=name):
-            shard = cut_shard(graph, regions)
-            if name not in regions.required:
-                return shard
-            return _off_by_one(
-                shard, name, manifest.tensors[name].axis, regions.required[name].height
-            )
-
-        yield name, _verified_with(blueprint, feeds, "cut_shard", faulty)
+        yield (
+            name,
+            _first_difference(blueprint, feeds, "cut_shard", partial(_off_by_one, name=name)),
+        )
 
 
 def _alike(first, second):
@@ -103,8 +96,8 @@ def _alike(first, second):
 def assert_planted_faults_are_caught(blueprint, feeds):
     """Returns how many were planted."""
     halos, shifts = list(zeroed_halos(blueprint, feeds)), list(shifted_bands(blueprint, feeds))
-    for name, result in halos:
-        assert not result.passed and result.first_difference.tensor == name, ("halo", name)
-    for name, result in shifts:
-        assert not result.passed, ("shift", name)
+    for name, difference in halos:
+        assert difference and difference.tensor == name, ("halo", name)
+    for name, difference in shifts:
+        assert difference, ("shift", name)
     return len(halos) + len(shifts)

@@ -87,7 +87,7 @@ def attention(net, rng, shape):
     net.add("Add", start)
 
 
-def _rolled(net, shift, axis):
+def rolled(net, shift, axis):
     start = net.last
     end = sliced(net, shift, 2**63 - 1, axis)
     net.add("Concat", sliced(net, 0, shift, axis, first=start), first=end, axis=axis)
@@ -98,7 +98,7 @@ def shifted_windows(net, rng, shape):
     down, across = (rng.choice([n for n in (1, 2, 3, 4) if side % n == 0]) for side in shape[2:])
     net.add("Transpose", perm=[0, 2, 3, 1])
     for axis in (1, 2):
-        _rolled(net, 1, axis)
+        rolled(net, 1, axis)
     net.add("Reshape", [batch, height // down, down, width // across, across, channels])
     net.add("Transpose", perm=[0, 1, 3, 2, 4, 5])
     net.add("Reshape", [-1, down * across, channels])
@@ -107,7 +107,7 @@ def shifted_windows(net, rng, shape):
     net.add("Transpose", perm=[0, 1, 3, 2, 4, 5])
     net.add("Reshape", [batch, height, width, channels])
     for axis in (1, 2):
-        _rolled(net, -1, axis)
+        rolled(net, -1, axis)
     net.add("Transpose", perm=[0, 3, 1, 2])
 
 

@@ -178,11 +178,11 @@ def test_the_lower_bound_leaves_out_rows_that_no_output_needs():
 
 def test_a_barrier_is_not_split_and_only_its_device_holds_its_weights():
     net = two_convolutions()
-    net.add("InstanceNormalization", net.weight(2), net.weight(2))
+    net.add("LayerNormalization", net.weight(8, 5), axis=2)
     result = plan("even", net=net)
     barrier_flops = 4 * (2 * 8 * 5)
     assert result.split_flops_fraction == pytest.approx(WHOLE / (WHOLE + barrier_flops))
     assert each(result, "weight_bytes") == [
-        WEIGHT_BYTES + 4 * (2 + 2) + 3 * SHARD_BYTES,
+        WEIGHT_BYTES + 4 * (8 * 5) + 3 * SHARD_BYTES,
         WEIGHT_BYTES + 2 * SHARD_BYTES,
     ]

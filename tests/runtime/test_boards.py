@@ -143,7 +143,7 @@ def test_preflight_names_the_host(lab, net):
 def test_calibrating_a_cluster_measures_its_links(lab):
     Path("c.toml").write_text(lab.cluster("NotYetMade", lab.interpreter))
     command = lab.splitplan("calibrate --name lab --cluster c.toml --duration 0.1s")
-    few = "from splitplan.profiling.motifs import MOTIFS as m; m.update(dict.fromkeys(m, 2))"
+    few = "from splitplan.calibration.motifs import MOTIFS as m; m.update(dict.fromkeys(m, 2))"
     command[5:7] = ["-c", f"{few}; import splitplan.__main__"]
     subprocess.run(command, check=True)
     plan = splitplan.plan("resnet18", cluster="lab.toml", strategy="even")

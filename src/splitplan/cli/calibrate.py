@@ -4,9 +4,9 @@ from typing import Any
 
 import click
 
+from splitplan.calibration.api import DEFAULT_DURATION, calibrate
 from splitplan.cli import common
 from splitplan.report.profile import show_calibration
-from splitplan.runtime.calibration import DEFAULT_DURATION, calibrate
 
 
 @click.command("calibrate")

@@ -10,13 +10,13 @@ import click
 
 from splitplan.cli import common
 from splitplan.compare.api import compare_files
-from splitplan.compare.archive import is_collection, members
 from splitplan.compare.dumps import TensorResult, compare_dumps
-from splitplan.compare.encoding import LAYOUTS
 from splitplan.compare.verdict import MAX_RELATIVE_L2, MIN_COSINE
 from splitplan.errors import InputError
 from splitplan.files import refuse_overwrite, write_file
 from splitplan.report.comparison import junit_xml, show_comparison, show_dumps
+from splitplan.tensors.archive import is_collection, members
+from splitplan.tensors.encoding import LAYOUTS
 
 _ENCODING_OPTIONS = (
     ("dtype", str, "Type of a raw {}: float32 (default), float16, bfloat16, int8, ..."),

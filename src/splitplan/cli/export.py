@@ -3,7 +3,7 @@
 import click
 
 from splitplan.cli import common
-from splitplan.planning.api import export
+from splitplan.cutting.api import export
 from splitplan.report.terminal import say
 
 

@@ -122,4 +122,4 @@ class _Commands(click.Group):
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="splitplan")
 def main() -> None:
-    """Split a CNN by rows across unequal boards."""
+    """Split a neural network across unequal boards."""

@@ -9,9 +9,9 @@ import click
 from splitplan.cli import common
 from splitplan.files import PathLike, refuse_overwrite, write_file
 from splitplan.hardware.catalog import FOLDER_NAME, model_files
-from splitplan.planning.api import STRATEGIES, plan
 from splitplan.report.page import html_page
 from splitplan.report.trace import timeline_trace
+from splitplan.search.api import STRATEGIES, blueprint_of, plan
 
 
 def _hardware_files(arguments: dict[str, Any]) -> list[PathLike | None]:
@@ -57,7 +57,7 @@ def command(
     with common.progress_bar("Planning") as progress:
         result = plan(**arguments, progress=progress)
         options = result.what_if(effort=arguments["effort"], progress=progress) if what_if else None
-    refuse_overwrite(outputs, result._blueprint.files)
+    refuse_overwrite(outputs, blueprint_of(result).files)
     if output:
         result.save(output)
     timelines = {"Predicted": result.timeline}

@@ -3,7 +3,7 @@
 import click
 
 from splitplan.cli import common
-from splitplan.planning.api import verify
+from splitplan.cutting.api import verify
 from splitplan.report.plan import show_verification
 
 

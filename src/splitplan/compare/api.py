@@ -7,16 +7,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from splitplan.compare.archive import open_single
 from splitplan.compare.diagnose import hints
-from splitplan.compare.encoding import Encoding, Shape, numpy_dtype, parse_dtype, parse_encoding
-from splitplan.compare.metrics import Progress, measure
+from splitplan.compare.metrics import measure
 from splitplan.compare.outliers import outlier_failure
 from splitplan.compare.pairing import describe, logical_shape, pair, view
-from splitplan.compare.storage import Storage, from_array
 from splitplan.compare.verdict import Comparison, Gates, judge
 from splitplan.errors import InputError
 from splitplan.files import PathLike, replacing
+from splitplan.progress import Progress
+from splitplan.tensors.archive import open_single
+from splitplan.tensors.encoding import Encoding, Shape, numpy_dtype, parse_dtype, parse_encoding
+from splitplan.tensors.storage import Storage, from_array
 from splitplan.units import format_shape, parse_integers
 
 MAX_TOP = 10_000

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from splitplan.compare.encoding import DTYPES, LAYOUTS, item_bytes
 from splitplan.compare.metrics import Array
-from splitplan.compare.tensor import Box, Tensor, Tiling
 from splitplan.compare.verdict import FP16_MAX, MAX_RELATIVE_L2, Comparison
+from splitplan.tensors.encoding import DTYPES, LAYOUTS, item_bytes
+from splitplan.tensors.tensor import Box, Tensor, Tiling
 
 _SAMPLE_BOXES = 6
 _SAMPLE_CELLS = 2048

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from splitplan.compare.api import Settings, compare_stored
-from splitplan.compare.archive import members
-from splitplan.compare.metrics import Progress
 from splitplan.compare.verdict import Comparison
 from splitplan.errors import InputError
 from splitplan.files import PathLike
+from splitplan.progress import Progress
+from splitplan.tensors.archive import members
 
 _ASCEND_DEVICE = re.compile(r"[^.]+\.(?P<middle>.+\.\d+)\.(?P<time>\d+)\.output\.(?P<index>\d+)")
 _ASCEND_REFERENCE = re.compile(r"(?P<name>.+)\.(?P<index>\d+)\.(?P<time>\d+)")

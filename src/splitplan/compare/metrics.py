@@ -2,15 +2,15 @@
 
 import math
 import threading
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from splitplan.compare.encoding import Shape
-from splitplan.compare.tensor import Box, Tensor, Tiling
+from splitplan.progress import Progress
+from splitplan.tensors.encoding import Shape
+from splitplan.tensors.tensor import Box, Tensor, Tiling
 
 CHUNK_CELLS = 2**17
 MAX_TRACKED = 2**18
@@ -21,7 +21,6 @@ _MAGNITUDE_SAMPLE = 2**13
 _DOT_LENGTH = 4096  # short enough that BLAS starts no threads of its own
 
 Array = NDArray[Any]
-Progress = Callable[[int, int], None]
 
 
 def _dot(first: Array, second: Array) -> Any:

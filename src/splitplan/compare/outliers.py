@@ -8,9 +8,10 @@ import math
 
 import numpy as np
 
-from splitplan.compare.metrics import Array, Progress, Totals, measure
-from splitplan.compare.tensor import Tensor
+from splitplan.compare.metrics import Array, Totals, measure
 from splitplan.compare.verdict import FP16_MAX, FP16_SMALLEST_NORMAL, Comparison, Gates, judge
+from splitplan.progress import Progress
+from splitplan.tensors.tensor import Tensor
 
 _HANDFUL, _HANDFUL_SHARE = 16, 0.01
 _HUGE_FACTOR = 20

@@ -3,10 +3,10 @@
 import math
 
 from splitplan.compare.diagnose import size_hints
-from splitplan.compare.encoding import Encoding, Shape, as_nchw, item_bytes
-from splitplan.compare.storage import Storage
-from splitplan.compare.tensor import Tensor, declared_encoding
 from splitplan.errors import InputError
+from splitplan.tensors.encoding import Encoding, Shape, as_nchw, item_bytes
+from splitplan.tensors.storage import Storage
+from splitplan.tensors.tensor import Tensor, declared_encoding
 from splitplan.units import format_shape
 
 Side = tuple[Storage, Encoding]

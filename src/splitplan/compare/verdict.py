@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from splitplan.compare.encoding import Shape
 from splitplan.compare.metrics import DECADES, Totals
 from splitplan.errors import InputError
+from splitplan.tensors.encoding import Shape
 
 MIN_COSINE = 0.99
 MAX_RELATIVE_L2 = 0.05

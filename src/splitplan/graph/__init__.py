@@ -1,1 +1,1 @@
-"""Load a network, give each operator its row rule and cost, and cut shards."""
+"""Loading a network: its nodes, shapes and constants. It knows nothing of cuts."""

@@ -1,13 +1,13 @@
 """From a model to its graph: the nodes that each frame runs, in order, with their shapes."""
 
 from collections import Counter
+from dataclasses import replace
 from typing import Any
 
 import onnx
 from onnx import ModelProto, NodeProto, TypeProto, helper
 
 from splitplan.errors import InputError, suggestion
-from splitplan.graph import contrib
 from splitplan.graph.constants import Constants
 from splitplan.graph.network import Graph, Node
 from splitplan.graph.protos import STANDARD_DOMAINS, inputs_of, needed_in_order
@@ -80,8 +80,6 @@ def _attributes(node: NodeProto) -> dict[str, Any]:
 
 
 def _operator(proto: NodeProto) -> str:
-    if twin := contrib.twin_of(proto):
-        return twin.op
     return proto.op_type if proto.domain in STANDARD_DOMAINS else f"{proto.domain}.{proto.op_type}"
 
 
@@ -110,10 +108,10 @@ def _contributing(nodes: list[Node], outputs: list[str]) -> list[Node]:
     """Once shapes are constants, a tensor that only `Shape` reads is needed no more."""
     wanted, kept = set(outputs), []
     for node in reversed(nodes):
-        node.outputs = [name for name in node.outputs if name in wanted]
-        if node.outputs:
+        used = [name for name in node.outputs if name in wanted]
+        if used:
             wanted.update(node.inputs)
-            kept.append(node)
+            kept.append(node if used == node.outputs else replace(node, outputs=used))
     return kept[::-1]
 
 
@@ -131,8 +129,9 @@ def resolve(source: Source, shapes: Shapes) -> Graph:
     constants = Constants(model, source.load_weight)
     resolver = Resolver(constants)
     inputs = _define_inputs(model, shapes, resolver)
-    every_node = _nodes(needed_in_order(model.graph.node, outputs), outputs)
-    nodes = _contributing([node for node in every_node if resolver.visit(node)], outputs)
+    visited = list(map(resolver.visit, _nodes(needed_in_order(model.graph.node, outputs), outputs)))
+    makers = {name: node for node in visited for name in node.outputs if name in constants}
+    nodes = _contributing([node for node in visited if node.outputs[0] not in makers], outputs)
     taken = {node.name for node in nodes}
     for name in outputs:
         if name not in resolver.tensors:
@@ -142,4 +141,4 @@ def resolve(source: Source, shapes: Shapes) -> Graph:
             nodes.append(Node(_fresh(name, taken), "Identity", copy, {}, [name], [name]))
     if not nodes:
         raise InputError("The model computes nothing.")
-    return Graph(nodes, resolver.tensors, inputs, outputs, constants)
+    return Graph(nodes, resolver.tensors, inputs, outputs, constants, makers)

@@ -1,6 +1,8 @@
 """Giving each tensor its type and shape, node by node. In doubt, the engine decides."""
 
 import math
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from onnx import NodeProto, TensorProto, TypeProto, helper, numpy_helper
@@ -20,6 +22,14 @@ _ENGINE_DOMAINS = (*STANDARD_DOMAINS, "ai.onnx.ml", "com.microsoft", "com.micros
 _RESIZES = ("Resize", "Upsample")
 
 Types = dict[str, TypeProto]
+
+
+class _Finding(NamedTuple):
+    """`settled` says that every frame gives the outputs the same shapes."""
+
+    types: Types
+    settled: bool
+    disputed: bool
 
 
 def declared_dims(kind: TypeProto) -> list[int | str] | None:
@@ -88,19 +98,19 @@ class Resolver:
             return training not in self.constants or bool(self.constants.value(training))
         return draws_at_random(node.proto)
 
-    def visit(self, node: Node) -> bool:
-        """Define the node's outputs, and say whether they change from frame to frame."""
+    def visit(self, node: Node) -> Node:
+        """Define the node's outputs, and return it with what was learnt of it."""
         names = [name for name in node.inputs if name]
         if missing := [name for name in names if name not in self.tensors]:
             raise InputError(f"Node {node.name} reads {missing[0]}, which nothing produces.")
         if (literal := self._literal(node)) is not None:
             self._store(node.outputs[0], literal)
-            return False
-        node.random = self._is_random(node)
-        constant = not node.random and all(name in self.constants for name in names)
+            return node
+        random = self._is_random(node)
+        constant = not random and all(name in self.constants for name in names)
         if constant:
             self.constants.derive(node.proto)
-        types, settled = self._types(node, names)
+        types, settled, disputed = self._finding(node, names)
         for name in node.outputs:
             self._makers[name] = node.proto
             if constant and not settled:
@@ -109,40 +119,36 @@ class Resolver:
             if not (settled or constant or self.tensors[name].shape is not None):
                 self._unsettled.add(name)
         inference.check_sizes(node, self.tensors)
-        return not constant
+        return replace(node, random=random, disputed=disputed) if random or disputed else node
 
-    def _types(self, node: Node, names: list[str]) -> tuple[Types, bool]:
-        """The outputs' types, and whether every frame gives them the same shapes."""
+    def _finding(self, node: Node, names: list[str]) -> _Finding:
         objection = None
         try:
             inferred = inference.infer(node, self.tensors, self.constants)
         except inference.Refusal as refusal:
             inferred, objection = {}, str(refusal)
         static = all(_static(inferred.get(name)) is not None for name in node.outputs)
-        if not objection and inference.in_doubt(node, self.tensors, self.constants):
-            node.disputed, fallback = True, _shapeless(inferred)
-        elif static:
-            return inferred, True
-        else:
-            fallback = inferred
-        if self._unsettled.intersection(names):
-            return fallback, False
-        if not static and shaped_by_data(node.proto, lambda name: name not in self.constants):
-            return fallback, False
+        doubted = not objection and inference.in_doubt(node, self.tensors, self.constants)
+        if static and not doubted:
+            return _Finding(inferred, settled=True, disputed=False)
+        by_data = not static and shaped_by_data(node.proto, lambda n: n not in self.constants)
+        if by_data or self._unsettled.intersection(names):
+            return _Finding(_shapeless(inferred) if doubted else inferred, False, doubted)
         try:
             measured = self._trials.types(node)
         except Inconclusive:
             if objection and not subgraphs(node.proto):
                 raise self._refused(node, objection) from None
-            return inferred, static
+            return _Finding(inferred, static, doubted)
         except InputError as error:
             raise self._refused(node, objection or str(error)) from None
-        agreed = all(_static(kind) == _static(inferred.get(n)) for n, kind in measured.items())
-        if agreed and node.op not in _RESIZES:  # releases of onnx round their sizes differently
-            node.disputed = False
-        if node.op == "If" and None in map(_static, measured.values()):
-            return _shapeless(inferred) | {n: t for n, t in measured.items() if _static(t)}, False
-        return inferred | measured, True
+        sized = {name: kind for name, kind in measured.items() if _static(kind) is not None}
+        agreed = all(_static(kind) == _static(inferred.get(name)) for name, kind in sized.items())
+        # Releases of onnx round a Resize's sizes differently, and the engine has its own.
+        disputed = doubted and (not agreed or node.op in _RESIZES)
+        branches_differ = node.op == "If" and len(sized) < len(measured)
+        known = _shapeless(inferred) if doubted else inferred
+        return _Finding(known | sized, not branches_differ, disputed)
 
     def _refused(self, node: Node, cause: str) -> InputError:
         domain = node.proto.domain

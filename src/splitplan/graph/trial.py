@@ -1,6 +1,6 @@
 """Asking ONNX Runtime for a node's shapes, by running it on stand-ins. It needs no weights."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -116,7 +116,7 @@ class Trials:
         nodes: list[NodeProto],
         shapes: Mapping[str, tuple[int, ...]],
         settings: Mapping[str, NDArray[Any]],
-        outputs: list[str],
+        outputs: Sequence[str],
     ) -> list[TypeProto]:
         from splitplan.engine import Session
 

@@ -1,1 +1,1 @@
-"""The plan, its schedule, the simulator and the search."""
+"""Placements, their lowering to steps, what those cost, and the plan file."""

@@ -1,116 +1,184 @@
-"""From a layout to each device's steps. Nothing else decides which rows travel."""
+"""From a layout to each device's steps.
+
+A search lowers many layouts that share most of their stages. So each stage's steps are remembered,
+together with where its inputs were.
+"""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
-from splitplan.graph.network import Graph, Rows
-from splitplan.graph.regions import Regions
-from splitplan.planning.layout import Layout, Stage, band_regions
-from splitplan.planning.steps import Band, Compute, Receive, Schedule, Send, Step
+from splitplan.graph.network import Tensor
+from splitplan.operators.regions import Axis, Rows
+from splitplan.planning.exchange import Exchange, Holding, Outbox, Owner
+from splitplan.planning.layout import Layout, Stage
+from splitplan.planning.placement import ALL, UNSPLIT, Placement
+from splitplan.planning.walk import Regions
+from splitplan.planning.ways import Way
+from splitplan.planning.workload import REMEMBERED, Workload
+from splitplan.schedule.steps import (
+    LEADER,
+    Band,
+    Compute,
+    Receive,
+    Schedule,
+    Send,
+    Step,
+    TensorInfo,
+)
 
-LEADER = 0
-REMEMBERED_SHARDS = 2**14
+_INPUTS = -1
+"""The origin of the inputs. A stage's is twice its start, and a gathering's follows its stage's."""
+_MESSAGES_EACH = 2**32
+"""Each origin numbers its messages in a range of its own, whatever comes before it."""
 
 
 @dataclass(frozen=True, eq=False)
 class Shard:
     regions: Regions
-    inputs: tuple[Band, ...]
     outputs: tuple[Band, ...]
 
 
-Shards = dict[tuple[int, int], Shard]
-"""By stage and device."""
+class Lowered(NamedTuple):
+    """`shards` has those of each device in the order of its computes, whatever their stages."""
+
+    schedule: Schedule
+    shards: list[list[Shard]]
+    holdings: dict[str, Holding]
+    message_bytes: dict[int, int]
+
+    def computes(self) -> Iterator[tuple[int, Compute, Shard]]:
+        for device, (steps, shards) in enumerate(zip(self.schedule, self.shards, strict=True)):
+            computes = (step for step in steps if isinstance(step, Compute))
+            for step, shard in zip(computes, shards, strict=True):
+                yield device, step, shard
 
 
-class _Exchange:
-    """Who holds which rows, while the steps are written.
+def tensor_info(tensor: Tensor, placement: Placement) -> TensorInfo:
+    dim, groups = placement.cut if isinstance(placement.cut, Axis) else (None, 1)
+    return TensorInfo(
+        tensor.dtype.name, tensor.shape, dim, placement.rows, placement.combine, groups
+    )
 
-    A device's steps are kept in groups, so that a send found to be needed later can still join
-    the group that made its rows, and leave as early as it can.
-    """
 
-    def __init__(self, count: int) -> None:
-        self.groups: list[list[list[Step]]] = [[] for _ in range(count)]
-        self._owners: dict[str, list[tuple[int, int, int, list[Step]]]] = {}
-        self._received: dict[tuple[str, int], list[tuple[int, int]]] = {}
-        self._messages = itertools.count()
+@dataclass(frozen=True, eq=False)
+class _Staging:
+    """A stage on its devices: their shards, what they read, and where their outputs then are."""
 
-    def provide(self, device: int, group: list[Step], bands: tuple[Band, ...]) -> None:
-        self.groups[device].append(group)
-        for band in bands:
-            self._owners.setdefault(band.tensor, []).append((band.start, band.stop, device, group))
+    origin: int
+    order: tuple[int, ...]
+    shards: list[tuple[int, Shard]]
+    reads: list[str]
+    provides: dict[str, Holding]
 
-    def fetch(self, device: int, band: Band) -> list[Step]:
-        """Have the rows that `device` lacks sent to it, and return its receives."""
-        receives: list[Step] = []
-        name, first, last = band.tensor, band.start, band.stop
-        for start, stop, owner, group in self._owners[name]:
-            if start >= last or stop <= first or owner == device:
-                continue
-            held = self._received.setdefault((name, device), [])
-            gaps = [(max(start, first), min(stop, last))]
-            for have in held:
-                halves = (
-                    half for a, b in gaps for half in ((a, min(b, have[0])), (max(a, have[1]), b))
-                )
-                gaps = [(a, b) for a, b in halves if a < b]
-            held += gaps
-            for gap in gaps:
-                piece, message = Band(name, *gap), next(self._messages)
-                group.append(Send(piece, device, message))
-                receives.append(Receive(piece, owner, message))
-        return receives
 
-    def gather(self, bands: list[Band]) -> None:
-        """Make the leader the only owner of these whole tensors."""
-        receives = [step for band in bands for step in self.fetch(LEADER, band)]
-        for band in bands:
-            del self._owners[band.tensor]
-        self.provide(LEADER, receives, tuple(bands))
+class _Turn(NamedTuple):
+    """What one device does in a stage, up to its sends. In a gathering it has no shard."""
+
+    outbox: Outbox
+    receives: list[Receive]
+    inputs: tuple[Band, ...]
+    shard: Shard | None
+
+
+class _Passage(NamedTuple):
+    """The steps of a stage or a gathering. `holdings` has those that they change."""
+
+    sends: dict[Outbox, list[Send]]
+    turns: list[_Turn]
+    holdings: dict[str, Holding]
+    message_bytes: dict[int, int]
+
+
+def _on_the_leader(tensor: Tensor, placement: Placement, origin: int) -> Holding:
+    return Holding(tensor, placement, origin, [Owner(0, placement.rows, LEADER)])
 
 
 class Lowering:
-    """Remembers shards, since a search lowers many layouts that share most of them."""
+    def __init__(self, workload: Workload) -> None:
+        self._workload, self._graph = workload, workload.graph
+        self._shard = lru_cache(REMEMBERED)(self._make_shard)
+        self._staging = lru_cache(REMEMBERED)(self._make_staging)
+        self._passage = lru_cache(REMEMBERED)(self._make_passage)
+        self._gathering = lru_cache(REMEMBERED)(self._make_gathering)
+        self._inputs = {
+            name: _on_the_leader(self._graph.tensors[name], workload.input_placement(name), _INPUTS)
+            for name in self._graph.inputs
+        }
 
-    def __init__(self, graph: Graph) -> None:
-        self.graph = graph
-        self.shard = lru_cache(REMEMBERED_SHARDS)(self._shard)
-        self._shards_of = lru_cache(REMEMBERED_SHARDS)(lambda stage: list(self._each_shard(stage)))
+    def _make_shard(self, start: int, stop: int, way: Way, shares: Rows, total: int) -> Shard:
+        regions = self._workload.regions(start, stop, way, shares, total)
+        outputs = (Band(name, *region.rows) for name, region in regions.provided.items())
+        return Shard(regions, tuple(outputs))
 
-    def _shard(self, start: int, stop: int, band: Rows, height: int) -> Shard:
-        regions = band_regions(self.graph, start, stop, band, height)
-        inputs, outputs = (
-            tuple(Band(name, *rows) for name, rows in side.items())
-            for side in (regions.required, regions.provided)
-        )
-        return Shard(regions, inputs, outputs)
+    def _make_staging(self, stage: Stage, order: tuple[int, ...]) -> _Staging:
+        bounds, shards = list(itertools.accumulate(stage.rows, initial=0)), []
+        for device, start, stop in zip(order, bounds, bounds[1:], strict=False):
+            if start < stop:
+                shard = self._shard(
+                    stage.start, stage.stop, stage.way, Rows(start, stop), bounds[-1]
+                )
+                if shard.outputs:
+                    shards.append((device, shard))
+        origin, provides = 2 * stage.start, {}
+        provision = self._workload.provision(stage.start, stage.stop, stage.way)
+        for name, placement in provision.placements.items():
+            parts = [(s.regions.provided[name], d) for d, s in shards if name in s.regions.provided]
+            owners = [Owner(*region.rows, device) for region, device in parts]
+            own = UNSPLIT if parts[0][0].cut is None else placement
+            provides[name] = Holding(self._graph.tensors[name], own, origin, owners)
+        reads = dict.fromkeys(name for _, shard in shards for name in shard.regions.required)
+        return _Staging(origin, order, shards, list(reads), provides)
 
-    def _each_shard(self, stage: Stage) -> Iterator[tuple[int, Shard]]:
-        bounds = list(itertools.accumulate(stage.rows, initial=0))
-        for place, band in enumerate(itertools.starmap(Rows, itertools.pairwise(bounds))):
-            if band.height:
-                yield place, self.shard(stage.start, stage.stop, band, bounds[-1])
+    def _make_passage(self, staging: _Staging, *holdings: Holding) -> _Passage:
+        exchange, turns = Exchange(holdings, staging.origin * _MESSAGES_EACH), []
+        for device, shard in staging.shards:
+            receives: list[Receive] = []
+            required = shard.regions.required.items()
+            inputs = tuple([exchange.fetch(device, *each, receives) for each in required])
+            turns.append(_Turn(Outbox(staging.origin, device), receives, inputs, shard))
+        changed = {name: exchange.holding_after(name) for name in staging.reads}
+        sends = exchange.sends(staging.order)
+        return _Passage(sends, turns, changed | staging.provides, exchange.message_bytes)
 
-    def _whole(self, names: list[str]) -> list[Band]:
-        return [Band(name, 0, self.graph.tensors[name].rows) for name in names]
+    def _make_gathering(self, origin: int, order: tuple[int, ...], *holdings: Holding) -> _Passage:
+        """Make the leader the only owner of these whole tensors."""
+        exchange, receives = Exchange(holdings, origin * _MESSAGES_EACH), list[Receive]()
+        for holding in holdings:
+            exchange.fetch(LEADER, holding.tensor.name, ALL, receives)
+        gathered = {h.tensor.name: _on_the_leader(h.tensor, h.placement, origin) for h in holdings}
+        turn = _Turn(Outbox(origin, LEADER), receives, (), None)
+        return _Passage(exchange.sends(order), [turn], gathered, exchange.message_bytes)
 
-    def lower(self, layout: Layout) -> tuple[Schedule, Shards]:
-        exchange, shards = _Exchange(len(layout.order)), {}
-        exchange.provide(LEADER, [], tuple(self._whole(self.graph.inputs)))
+    def lower(self, layout: Layout) -> Lowered:
+        order, holdings, message_bytes = layout.order, dict(self._inputs), dict[int, int]()
+        groups: dict[Outbox, list[Step]] = {Outbox(_INPUTS, LEADER): []}
+        shards: list[list[Shard]] = [[] for _ in order]
+
+        def take(passage: _Passage, stage: int) -> None:
+            for outbox, sends in passage.sends.items():
+                groups[outbox] += sends
+            for outbox, receives, inputs, shard in passage.turns:
+                if shard:
+                    groups[outbox] = [*receives, Compute(stage, inputs, shard.outputs)]
+                    shards[outbox.device].append(shard)
+                else:
+                    groups[outbox] = [*receives]
+            holdings.update(passage.holdings)
+            message_bytes.update(passage.message_bytes)
+
+        def gather(names: Sequence[str], origin: int) -> None:
+            take(self._gathering(origin, order, *[holdings[name] for name in names]), origin)
+
         for index, stage in enumerate(layout.stages):
-            for place, shard in self._shards_of(stage):
-                device = layout.order[place]
-                shards[index, device] = shard
-                group: list[Step] = []
-                for band in shard.inputs:
-                    group += exchange.fetch(device, band)
-                group.append(Compute(index, shard.inputs, shard.outputs))
-                exchange.provide(device, group, shard.outputs)
+            staging = self._staging(stage, order)
+            take(self._passage(staging, *[holdings[name] for name in staging.reads]), index)
             if layout.via_leader:
-                outputs = self.graph.live_outputs(stage.start, stage.stop)
-                exchange.gather(self._whole([tensor.name for tensor in outputs]))
-        exchange.gather(self._whole(self.graph.outputs))
-        return [list(itertools.chain.from_iterable(groups)) for groups in exchange.groups], shards
+                gather(list(staging.provides), staging.origin + 1)
+        gather(self._graph.outputs, 2 * len(self._graph.nodes))
+        schedule: Schedule = [[] for _ in order]
+        for outbox, steps in groups.items():
+            schedule[outbox.device] += steps
+        return Lowered(schedule, shards, holdings, message_bytes)

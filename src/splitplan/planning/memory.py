@@ -3,9 +3,11 @@
 from functools import lru_cache
 from typing import NamedTuple
 
-from splitplan.graph.network import Graph, Rows
-from splitplan.planning.lowering import LEADER, REMEMBERED_SHARDS, Shard, Shards
-from splitplan.planning.steps import Band, Compute, Receive, Schedule, last_reads
+from splitplan.graph.network import Graph
+from splitplan.planning.lowering import Lowered, Shard
+from splitplan.planning.placement import Region
+from splitplan.planning.workload import REMEMBERED
+from splitplan.schedule.steps import LEADER, Compute, Receive, last_reads
 
 # Both were fitted to ranks on ONNX Runtime and glibc, over ten networks.
 ACTIVATION_FACTOR = 2.3
@@ -24,54 +26,59 @@ class Peak(NamedTuple):
         return self.weights + self.activations + self.buffers
 
 
+class _Footprint(NamedTuple):
+    """`working` is the most activations that live inside a shard at once."""
+
+    weights: int
+    working: int
+    outputs: dict[str, int]
+
+
+def frame_bytes(graph: Graph) -> int:
+    """The leader's inputs and outputs, each once as an array and once as a message."""
+    return 2 * graph.frame_bytes
+
+
 class MemoryModel:
     """Every shard stays loaded, and every receive has a buffer of its own, posted in advance."""
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
-        self.weight_bytes = [
-            sum(graph.tensors[name].bytes(1) for name in node.inputs if name in graph.constants)
-            for node in graph.nodes
-        ]
-        self.frame_bytes = 2 * graph.frame_bytes
-        """The leader's inputs and outputs, each once as an array and once as a message."""
-        self._footprint = lru_cache(REMEMBERED_SHARDS)(self._measure)
+        self._footprint = lru_cache(REMEMBERED)(self._measure)
 
-    def _bytes(self, band: Band) -> int:
-        return int(self._graph.tensors[band.tensor].bytes(band.stop - band.start))
+    def _bytes(self, name: str, region: Region) -> int:
+        tensor = self._graph.tensors[name]
+        return region.elements(tensor) * tensor.dtype.itemsize
 
-    def _measure(self, shard: Shard) -> tuple[int, int]:
-        """Its weights, and the most activations that live inside it at once."""
-        graph, regions = self._graph, shard.regions
-        made: dict[str, Rows] = {
-            name: rows if graph.nodes[index].rule else Rows(0, graph.tensors[name].rows)
-            for index, rows in regions.computed.items()
-            for name in graph.nodes[index].outputs
-        }
-        sizes = {
-            n: graph.tensors[n].bytes(rows.height) for n, rows in (made | regions.required).items()
-        }
+    def _measure(self, shard: Shard) -> _Footprint:
+        regions = shard.regions
+        sizes = {name: self._bytes(name, region) for name, region in regions.required.items()}
+        weights = 0.0
+        for recipe, rows in regions.computed:
+            whole_bytes, row_bytes = recipe.weight_bytes
+            weights += whole_bytes + row_bytes * rows.height
+            sizes |= {n: self._bytes(n, Region(recipe.cut, rows)) for n in recipe.node.outputs}
         live, most = {name: sizes[name] for name in regions.provided}, 0
-        for index in regions.computed:
-            node = graph.nodes[index]
-            live |= {tensor.name: sizes[tensor.name] for tensor, _ in node.reads}
+        for recipe, _ in regions.computed:
+            live |= {o.tensor.name: sizes.get(o.tensor.name, 0) for o in recipe.operands}
             most = max(most, sum(live.values()))
-            for name in node.outputs:
+            for name in recipe.node.outputs:
                 live.pop(name, None)
-        return SHARD_BYTES + sum(self.weight_bytes[index] for index in regions.computed), most
+        outputs = {name: self._bytes(name, region) for name, region in regions.provided.items()}
+        return _Footprint(SHARD_BYTES + round(weights), most, outputs)
 
-    def peak(self, device: int, schedule: Schedule, shards: Shards) -> Peak:
-        steps, buffers = schedule[device], self.frame_bytes * (device == LEADER)
-        buffers += sum(self._bytes(step.band) for step in steps if isinstance(step, Receive))
+    def peak(self, device: int, lowered: Lowered) -> Peak:
+        steps, shards = lowered.schedule[device], iter(lowered.shards[device])
+        buffers = frame_bytes(self._graph) if device == LEADER else 0
         last, held = last_reads(steps), list[tuple[int, int]]()
         weights = activations = 0
         for index, step in enumerate(steps):
-            if isinstance(step, Compute):
-                own, working = self._footprint(shards[step.stage, device])
+            if isinstance(step, Receive):
+                buffers += lowered.message_bytes[step.message]
+            elif isinstance(step, Compute):
+                own = self._footprint(next(shards))
                 held = [(until, size) for until, size in held if until >= index]
-                weights += own
-                activations = max(activations, working + sum(size for _, size in held))
-                held += [
-                    (last.get(band.tensor, len(steps)), self._bytes(band)) for band in step.outputs
-                ]
+                weights += own.weights
+                activations = max(activations, own.working + sum(size for _, size in held))
+                held += [(last.get(name, len(steps)), size) for name, size in own.outputs.items()]
         return Peak(weights, round(ACTIVATION_FACTOR * activations), buffers)

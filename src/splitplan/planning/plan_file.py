@@ -5,22 +5,27 @@ import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 
 from splitplan.errors import InputError
 from splitplan.files import PathLike, read_text, write_file
 from splitplan.formats import Format
-from splitplan.graph.load import graph_of
 from splitplan.graph.network import Graph
+from splitplan.graph.resolve import resolve
 from splitplan.graph.source import is_builtin, is_module, open_source, parse_input_shapes
 from splitplan.hardware.cluster import Cluster, check_cluster
-from splitplan.planning.layout import Layout, Stage, fault, stage_height
-from splitplan.planning.lowering import LEADER
+from splitplan.planning.layout import Layout, Stage, fault, fitted
+from splitplan.planning.ways import Way
+from splitplan.planning.workload import Workload
+from splitplan.schedule.steps import LEADER
 
-FORMAT_VERSION = 1
+FORMAT_VERSIONS = (1, 2)
+"""Format 2 adds `along`. A plan of rows alone is still written as format 1."""
 _MAX_FILE_BYTES = 2**26
+_Along = Literal["rows", "channels", "sums"]
+_ALONG: dict[Way, _Along] = {Way.ROWS: "rows", Way.CHANNELS: "channels", Way.SUMS: "sums"}
 _Count = Annotated[int, msgspec.Meta(ge=0)]
 
 
@@ -33,10 +38,11 @@ class ModelEntry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     input_shapes: dict[str, tuple[int, ...]]
 
 
-class _StageEntry(msgspec.Struct, forbid_unknown_fields=True):
+class _StageEntry(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
     first_node: str
     last_node: str
     rows: tuple[_Count, ...]
+    along: _Along = "rows"
 
 
 class _PlanEntry(msgspec.Struct, forbid_unknown_fields=True):
@@ -53,9 +59,13 @@ class Blueprint:
     """A plan with its model loaded."""
 
     model: ModelEntry
-    graph: Graph
+    workload: Workload
     cluster: Cluster
     layout: Layout
+
+    @property
+    def graph(self) -> Graph:
+        return self.workload.graph
 
     @property
     def files(self) -> list[PathLike]:
@@ -102,12 +112,15 @@ def save_blueprint(blueprint: Blueprint, path: PathLike) -> None:
             model, path=f"./{relative}" if is_builtin(relative) else relative
         )
     entry = _PlanEntry(
-        FORMAT_VERSION,
+        1 if all(stage.way is Way.ROWS for stage in layout.stages) else 2,
         model,
         blueprint.cluster,
         tuple(blueprint.cluster.devices[device].name for device in layout.order),
         layout.via_leader,
-        [_StageEntry(nodes[s.start].name, nodes[s.stop - 1].name, s.rows) for s in layout.stages],
+        [
+            _StageEntry(nodes[s.start].name, nodes[s.stop - 1].name, s.rows, _ALONG[s.way])
+            for s in layout.stages
+        ],
     )
     text = json.dumps(msgspec.to_builtins(entry), indent=2, ensure_ascii=False)
     one_line_numbers = re.sub(
@@ -123,38 +136,60 @@ def _parse(path: PathLike) -> _PlanEntry:
         version = content.get("format") if isinstance(content, dict) else None
         if version is None:
             raise InputError(f"{path} is not a plan. Write one with splitplan plan -o.")
-        if version != FORMAT_VERSION:
-            raise InputError(f"{path} has format {version!r}; this release reads {FORMAT_VERSION}.")
+        if version not in FORMAT_VERSIONS:
+            raise InputError(f"{path} has format {version!r}; this release reads 1 and 2.")
         return msgspec.convert(content, _PlanEntry)
     except (msgspec.DecodeError, RecursionError) as error:
         raise InputError(f"{path} is not a valid plan: {error}. Plan again.") from None
 
 
-def _layout(entry: _PlanEntry, graph: Graph, path: PathLike) -> Layout:
-    names = [device.name for device in entry.cluster.devices]
+def _stage(item: _StageEntry, start: int, stop: int, workload: Workload) -> Stage | str:
+    """The stage, or what is wrong with its rows.
+
+    Their sum says along which axis they were counted. An earlier release may have lost the rows
+    where this one follows them, so any length of a tensor that the stage provides is taken.
+    """
+    way = Way[item.along.upper()]
+    provision, total = workload.provision(start, stop, way), sum(item.rows)
+    if total == provision.height:
+        return Stage(start, stop, item.rows, way)
+    lengths = {size for name in provision.placements for size in workload.graph.tensors[name].dims}
+    if total and (total in lengths or total == max(item.rows)):
+        return fitted(workload, start, stop, item.rows, way)
+    return f"its rows add up to {total}, not {provision.height}"
+
+
+def _layout(entry: _PlanEntry, workload: Workload, path: PathLike) -> Layout:
+    names, nodes = [device.name for device in entry.cluster.devices], workload.graph.nodes
     if sorted(entry.order) != sorted(names):
         raise InputError(f"{path}: order must name each of {', '.join(names)} once.")
     order = tuple(map(names.index, entry.order))
-    stops = {node.name: index + 1 for index, node in enumerate(graph.nodes)}
+    places = {node.name: index for index, node in enumerate(nodes)}
+
+    def checked(item: _StageEntry, start: int) -> Stage | str:
+        if unknown := [name for name in (item.first_node, item.last_node) if name not in places]:
+            return f"the model has no node {unknown[0]}"
+        stop = places[item.last_node] + 1
+        # A node in several steps may be named by any of them.
+        if stop <= start or nodes[places[item.first_node]].proto is not nodes[start].proto:
+            return "it does not follow on from the stage before"
+        if len(item.rows) != len(names):
+            return f"it has rows for {len(item.rows)} devices, not {len(names)}"
+        stage = _stage(item, start, stop, workload)
+        return (
+            stage
+            if isinstance(stage, str)
+            else fault(workload, stage, order.index(LEADER)) or stage
+        )
+
     stages: list[Stage] = []
     for number, item in enumerate(entry.stages, 1):
-        start = stages[-1].stop if stages else 0
-        stage = Stage(start, stops.get(item.last_node, 0), item.rows)
-        if unknown := [name for name in (item.first_node, item.last_node) if name not in stops]:
-            problem: str | None = f"the model has no node {unknown[0]}"
-        elif stops[item.first_node] != start + 1 or stage.stop <= start:
-            problem = "it does not follow on from the stage before"
-        elif len(item.rows) != len(names):
-            problem = f"it has rows for {len(item.rows)} devices, not {len(names)}"
-        elif sum(item.rows) != (height := stage_height(graph, start, stage.stop)):
-            problem = f"its rows add up to {sum(item.rows)}, not {height}"
-        else:
-            problem = fault(graph, stage, order.index(LEADER))
-        if problem:
-            raise InputError(f"{path}, stage {number}: {problem}. Mend it, or plan again.")
+        stage = checked(item, stages[-1].stop if stages else 0)
+        if isinstance(stage, str):
+            raise InputError(f"{path}, stage {number}: {stage}. Mend it, or plan again.")
         stages.append(stage)
-    if stages[-1].stop != len(graph.nodes):
-        raise InputError(f"{path}: no stage holds node {graph.nodes[stages[-1].stop].name}.")
+    if stages[-1].stop != len(nodes):
+        raise InputError(f"{path}: no stage holds node {nodes[stages[-1].stop].name}.")
     return Layout(tuple(stages), order, entry.via_leader)
 
 
@@ -172,7 +207,7 @@ def load_blueprint(path: PathLike) -> Blueprint:
     if source.sha256 != model.sha256 or weights not in (None, model.weights_sha256):
         raise InputError(f"{model.path} has changed since {path} was planned. Plan again.")
     try:
-        graph = graph_of(source, parse_input_shapes(shapes))
+        workload = Workload(resolve(source, parse_input_shapes(shapes)))
     except InputError as error:
         raise InputError(f"{path}: its input_shapes do not suit the model. {error}") from None
-    return Blueprint(model, graph, entry.cluster, _layout(entry, graph, path))
+    return Blueprint(model, workload, entry.cluster, _layout(entry, workload, path))

@@ -1,19 +1,22 @@
 """Pricing a schedule's steps."""
 
-import heapq
+from collections import deque
 from functools import lru_cache
+from heapq import heappop, heappush
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
-from splitplan.graph.network import Graph
-from splitplan.graph.work import COPY_TERMS, GraphWork
 from splitplan.hardware.cluster import Cluster
 from splitplan.hardware.latency import TERMS
 from splitplan.planning.layout import Layout
-from splitplan.planning.lowering import LEADER, REMEMBERED_SHARDS, Lowering, Shard, Shards
+from splitplan.planning.lowering import Lowered, Lowering, Shard
 from splitplan.planning.memory import MemoryModel
-from splitplan.planning.steps import Receive, Schedule, Send, Span
+from splitplan.planning.work import COPY_TERMS, shard_work
+from splitplan.planning.workload import REMEMBERED, Workload
+from splitplan.schedule.steps import LEADER, Compute, Receive, Send, Span
 
 
 def overload(used: Any, limit: Any) -> Any:
@@ -21,104 +24,141 @@ def overload(used: Any, limit: Any) -> Any:
     return np.maximum((used / limit) ** 2 - 1, 0)
 
 
-class Workload:
-    """What is known of a graph whatever the cluster, so that what-ifs can share it."""
+class Computed(msgspec.Struct, frozen=True, gc=False):
+    stage: int
+    device: int
+    start_s: float
+    end_s: float
 
-    def __init__(self, graph: Graph) -> None:
-        self.graph = graph
-        self.lowering = Lowering(graph)
-        self.work = GraphWork(graph)
-        self.memory = MemoryModel(graph)
-        self.shard_work = lru_cache(REMEMBERED_SHARDS)(
-            lambda shard, copies: self.work.of_shard(shard.regions, copies=copies)
-        )
+
+class Sent(msgspec.Struct, frozen=True, gc=False):
+    send: Send
+    sender: int
+    start_s: float
+    end_s: float
 
 
 class Outcome(NamedTuple):
-    """`computes` and `transfers` hold a stage or a send, its device, its start and its end."""
-
     latency_s: float
-    schedule: Schedule
-    shards: Shards
-    computes: list[tuple[int, int, float, float]]
-    transfers: list[tuple[Send, int, float, float]]
+    lowered: Lowered
+    computes: list[Computed]
+    transfers: list[Sent]
 
     def timeline(self) -> list[Span]:
-        spans = [Span("compute", d, start, end, stage=s) for s, d, start, end in self.computes]
+        spans = [Span("compute", c.device, c.start_s, c.end_s, c.stage) for c in self.computes]
         return spans + [
-            Span("send", sender, start, end, peer=send.to, band=send.band)
-            for send, sender, start, end in self.transfers
+            Span("send", t.sender, t.start_s, t.end_s, peer=t.send.to, band=t.send.band)
+            for t in self.transfers
         ]
 
 
+class Metrics(NamedTuple):
+    """What an objective ranks. `overload` is zero where every device fits its memory."""
+
+    latency_s: float
+    mean_finish_s: float
+    overload: float
+
+
+class _Shared:
+    """What does not depend on the cluster."""
+
+    def __init__(self, workload: Workload) -> None:
+        def work(shard: Shard, with_copies: bool) -> NDArray[np.float64]:
+            return shard_work(workload.recipes, shard.regions, with_copies=with_copies)
+
+        self.lowering, self.memory = Lowering(workload), MemoryModel(workload.graph)
+        self.work = lru_cache(REMEMBERED)(work)
+
+
 class Simulator:
-    def __init__(self, workload: Workload, cluster: Cluster) -> None:
+    def __init__(self, workload: Workload, cluster: Cluster, shared: _Shared | None = None) -> None:
         self.workload, self.cluster, self.graph = workload, cluster, workload.graph
+        self._shared = shared or _Shared(workload)
+        self.memory = self._shared.memory
         self.prices = np.array([[d.model.price_s(term) for d in cluster.devices] for term in TERMS])
-        self.fixed_s = workload.work.fixed @ self.prices
-        self.per_row_s = workload.work.per_row @ self.prices
-        rows = np.array([node.rows for node in self.graph.nodes])
-        self.whole_s = np.maximum(self.fixed_s.sum(0) + rows @ self.per_row_s, 1e-12)
+        self.whole_s = np.maximum(workload.whole_work @ self.prices, 1e-12)
         """For each device, the time of all the nodes, without the cost of a call."""
         self._copies_cost = bool(self.prices[COPY_TERMS].any())
         self._message_s = [device.model.price_s("messages") for device in cluster.devices]
-        self._seconds = lru_cache(REMEMBERED_SHARDS)(self._price)
+        links = [device.bandwidth_bps for device in cluster.devices]
+        self._bytes_per_s = [[min(a, b) / 8 for a in links] for b in links]
+        self._seconds = lru_cache(REMEMBERED)(self._price)
+
+    def on(self, cluster: Cluster) -> "Simulator":
+        """For another cluster, with all that this one remembers."""
+        return Simulator(self.workload, cluster, self._shared)
 
     def _price(self, shard: Shard) -> list[float]:
-        work = self.workload.shard_work(shard, self._copies_cost)
+        work = self._shared.work(shard, self._copies_cost)
         seconds: list[float] = np.maximum(work @ self.prices, 0).tolist()
         return seconds
 
     def run(self, layout: Layout) -> Outcome:
-        """Devices run until a receive blocks them. The earliest message takes its links first."""
-        schedule, shards = self.workload.lowering.lower(layout)
-        count, tensors = len(schedule), self.graph.tensors
-        bytes_per_s = [device.bandwidth_bps / 8 for device in self.cluster.devices]
+        """Devices run until a receive blocks them. Each sends its messages in turn, and of those
+        whose turn has come the earliest takes its links first."""
+        lowered = self._shared.lowering.lower(layout)
+        count, sizes = len(lowered.schedule), lowered.message_bytes
+        seconds, message_s, rates = self._seconds, self._message_s, self._bytes_per_s
         shared, latency_s = self.cluster.medium == "shared", self.cluster.link_latency_s
-        message_s = self._message_s
         clocks, uplinks, downlinks = ([0.0] * count for _ in range(3))
-        cursors = [iter(steps) for steps in schedule]
+        cursors, shards = list(map(iter, lowered.schedule)), list(map(iter, lowered.shards))
         awaited, arrivals = [-1] * count, dict[int, float]()
-        ready: list[tuple[float, int, int, Send]] = []
+        outboxes = [deque[tuple[float, Send]]() for _ in range(count)]
+        turns: list[tuple[float, int, int]] = []
         computes, transfers = [], []
 
         def advance(device: int, clock: float) -> None:
+            outbox, own_s = outboxes[device], message_s[device]
             for step in cursors[device]:
-                if isinstance(step, Send):
-                    clock += message_s[device]
-                    heapq.heappush(ready, (clock, step.message, device, step))
-                elif isinstance(step, Receive):
-                    if step.message not in arrivals:
+                if type(step) is Send:
+                    clock += own_s
+                    if not outbox:
+                        turn_s = clock if shared or clock > uplinks[device] else uplinks[device]
+                        heappush(turns, (turn_s, step.message, device))
+                    outbox.append((clock, step))
+                elif type(step) is Receive:
+                    arrival_s = arrivals.get(step.message)
+                    if arrival_s is None:
                         awaited[device] = step.message
                         break
-                    clock = max(clock, arrivals[step.message]) + message_s[device]
-                else:
-                    start, clock = clock, clock + self._seconds(shards[step.stage, device])[device]
-                    computes.append((step.stage, device, start, clock))
+                    clock = (arrival_s if arrival_s > clock else clock) + own_s
+                elif type(step) is Compute:
+                    start, clock = clock, clock + seconds(next(shards[device]))[device]
+                    computes.append(Computed(step.stage, device, start, clock))
             clocks[device] = clock
 
         for device in range(count):
             advance(device, 0.0)
-        while ready:
-            ready_s, message, sender, send = heapq.heappop(ready)
-            band, receiver = send.band, send.to
-            up, down = (0, 0) if shared else (sender, receiver)
-            start = max(ready_s, uplinks[up], downlinks[down])
-            size = tensors[band.tensor].bytes(band.stop - band.start)
-            uplinks[up] = downlinks[down] = end = start + size / min(
-                bytes_per_s[sender], bytes_per_s[receiver]
-            )
-            arrivals[message] = end + latency_s
-            transfers.append((send, sender, start, end))
+        while turns:
+            turn_s, message, sender = heappop(turns)
+            outbox = outboxes[sender]
+            send = outbox.popleft()[1]
+            receiver = send.to
+            link = 0 if shared else receiver
+            start = turn_s if turn_s > downlinks[link] else downlinks[link]
+            end = start + sizes[message] / rates[sender][receiver]
+            uplinks[sender] = downlinks[link] = end
+            arrivals[message] = arrival_s = end + latency_s
+            transfers.append(Sent(send, sender, start, end))
+            if outbox:
+                ready_s, following = outbox[0]
+                heappush(
+                    turns, (ready_s if shared or ready_s > end else end, following.message, sender)
+                )
             if awaited[receiver] == message:
-                advance(receiver, max(clocks[receiver], end + latency_s) + message_s[receiver])
-        return Outcome(clocks[LEADER], schedule, shards, computes, transfers)
+                advance(receiver, max(clocks[receiver], arrival_s) + message_s[receiver])
+        return Outcome(clocks[LEADER], lowered, computes, transfers)
 
-    def excess(self, outcome: Outcome) -> float:
+    def overload(self, outcome: Outcome) -> float:
         """How far the devices are over their memory limits."""
-        peak = self.workload.memory.peak
         return sum(
-            float(overload(peak(device, outcome.schedule, outcome.shards).total, limit))
+            float(overload(self.memory.peak(device, outcome.lowered).total, limit))
             for device, member in enumerate(self.cluster.devices)
             if (limit := member.memory_bytes)
         )
+
+    def metrics(self, outcome: Outcome) -> Metrics:
+        finishes_s = {computed.device: computed.end_s for computed in outcome.computes}
+        mean_finish_s = sum(finishes_s.values()) / len(self.cluster.devices)
+        return Metrics(outcome.latency_s, mean_finish_s, self.overload(outcome))

@@ -64,15 +64,13 @@ def _executed(
             execute()
         subscription = subscribe(module)
     else:
+        from splitplan.cutting.excerpt import whole_model
+        from splitplan.cutting.frames import make_frame
         from splitplan.engine import DISABLED_OPTIMIZERS, Session
         from splitplan.graph.load import load_graph
-        from splitplan.graph.shard import whole_model
-        from splitplan.planning.frames import make_frame
 
         graph, _ = load_graph(model, input_shape)
-        session = Session(
-            whole_model(graph, graph.outputs).SerializeToString(), threads=threads or 0
-        )
+        session = Session(whole_model(graph).SerializeToString(), threads=threads or 0)
         frame = make_frame(graph, None)
         execute = partial(session.run, frame)
         source = OrtSource(session.native, Path(model).name, frame, DISABLED_OPTIMIZERS)

@@ -9,7 +9,6 @@ from typing import IO
 
 import msgspec
 
-from splitplan.compare.archive import natural_order
 from splitplan.errors import InputError
 from splitplan.files import PathLike, reading, require_text
 from splitplan.formats import Format
@@ -23,6 +22,7 @@ from splitplan.profiling.summary_rows import (
     names_a_total,
     warn_left_out,
 )
+from splitplan.tensors.archive import natural_order
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson")
 UNIT_NS = {"ns": 1, "us": 10**3, "ms": 10**6, "s": 10**9}

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 
-from splitplan.planning.steps import Span
-from splitplan.planning.summary import Summary
 from splitplan.report.trace import span_label
+from splitplan.schedule.steps import Span
+from splitplan.search.summary import Summary
 from splitplan.units import format_bandwidth, format_duration, format_shape, format_size
 
 _STYLE = """
@@ -22,6 +22,7 @@ td { padding: 2px 10px 2px 0 } td.figure { text-align: right; white-space: nowra
 .stages > div { flex: 1 0 22px }
 .bands { display: flex; flex-direction: column; height: 160px; color: #fff }
 .bands div { display: grid; place-content: center; overflow: hidden; min-height: 0 }
+.axis { writing-mode: vertical-rl; margin: 0 auto; color: #566173; white-space: nowrap }
 .key { display: inline-block; width: .8em; height: .8em; margin: 0 .3em 0 .8em }
 """
 _GREY, _DARK = "#9aa5b5", "#1c2430"
@@ -56,13 +57,15 @@ def _bands(plan: Summary) -> str:
             if (rows := stage.rows[device])
         )
         title = escape(f"{stage.nodes} nodes, {stage.first_node} to {stage.last_node}")
-        columns.append(f'<div title="{title}"><div class="bands">{bands}</div>{index}</div>')
+        axis = f'<div class="axis">{stage.axis}</div>'
+        columns.append(f'<div title="{title}"><div class="bands">{bands}</div>{index}{axis}</div>')
     key = "".join(
         f'<span class="key" style="background:{_colour(device)}"></span>'
         + escape(plan.devices[device].name)
         for device in plan.order
     )
-    heading = f"<h2>Rows of each stage</h2><small>Top band first:{key}</small>"
+    caption = f"Each is split by what stands below it. Top band first:{key}"
+    heading = f"<h2>Bands of each stage</h2><small>{caption}</small>"
     return f'{heading}<div class="stages">{"".join(columns)}</div>'
 
 
@@ -153,6 +156,7 @@ def html_page(
         *(_timeline(plan, title, spans, total_s) for title, spans in timelines.items()),
         _baselines(plan),
         _memory(plan),
-        barriers and f"<h2>Barriers</h2><small>These run whole on one device.</small>{barriers}",
+        barriers
+        and f"<h2>Barriers</h2><small>The rows do not run through these.</small>{barriers}",
     ]
     return "\n".join(parts) + "</html>\n"

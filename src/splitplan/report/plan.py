@@ -3,18 +3,18 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from splitplan.planning.steps import Span
-from splitplan.planning.summary import WORTHWHILE_SPEEDUP, Summary
-from splitplan.planning.what_if import Point, WhatIf
 from splitplan.report.terminal import say, say_basis, show_table
+from splitplan.schedule.steps import Span
+from splitplan.search.summary import WORTHWHILE_SPEEDUP, Summary
+from splitplan.search.what_if import Point, WhatIf
 from splitplan.units import format_bandwidth, format_duration, format_shape, format_size
 
 if TYPE_CHECKING:
-    from splitplan.planning.closeness import OutputDrift
-    from splitplan.planning.verify import Verification
+    from splitplan.cutting.closeness import OutputDrift
+    from splitplan.cutting.verify import Verification
 
 _TIMELINE_CELLS = 38
-_NAME_WIDTH = 26
+_NAME_WIDTH = 22
 _LISTED_BARRIERS = 5
 
 
@@ -37,12 +37,13 @@ def strip(spans: Sequence[Span], device: int, total_s: float) -> str:
 def _show_stages(plan: Summary) -> None:
     say(f"Bands, top first: {', '.join(plan.devices[device].name for device in plan.order)}")
     show_table(
-        [">Stage", "Up to node", ">Nodes", "Rows of each band", ">Ends at"],
+        [">Stage", "Up to node", ">Nodes", "Split by", "Each band", ">Ends at"],
         (
             [
                 str(index),
                 _tail(stage.last_node),
                 str(stage.nodes),
+                stage.axis,
                 " ".join(f"{stage.rows[device] or '-':>3}" for device in plan.order),
                 format_duration(stage.end_s),
             ]
@@ -135,12 +136,14 @@ def show_verification(result: "Verification") -> None:
         say(note, "yellow")
     if difference := result.first_difference:
         first, last = difference.rows
-        say(f"FAIL at {difference.tensor}, rows {first} to {last}: {difference.cause}.", "bold red")
+        along = "" if difference.axis is None else f" of axis {difference.axis}"
+        place = f"{difference.tensor}, rows {first} to {last}{along}"
+        say(f"FAIL at {place}: {difference.cause}.", "bold red")
         return
-    say("PASS: every stage equals the unsplit model, given that model's own tensors.", "bold green")
+    say("PASS: given the unsplit model's own tensors, every shard agrees with it.", "bold green")
     say(
-        f"The largest error is {result.max_stage_error:.2g} of a channel's largest value; "
-        f"the tolerance is {result.tolerance:.2g}."
+        f"Judged so, without optimisations, the largest error is {result.max_stage_error:.2g} of "
+        f"a channel's largest value; the tolerance is {result.tolerance:.2g}."
     )
     if any(output.changed for output in result.outputs):
         say("The cut is right, yet rounding adds up: run moves the outputs as above.", "yellow")

@@ -7,7 +7,7 @@ from splitplan.report.terminal import bar, say, show_table
 from splitplan.units import format_duration
 
 if TYPE_CHECKING:
-    from splitplan.runtime.calibration import Calibration
+    from splitplan.calibration.api import Calibration
 
 
 def show_profile(result: Profile, top: int) -> None:

@@ -8,7 +8,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 import msgspec
 
-from splitplan.planning.steps import Span
+from splitplan.schedule.steps import Span
 
 FORMAT_VERSION = 1
 
@@ -55,7 +55,11 @@ def span_label(span: Span, names: Sequence[str]) -> str:
     if span.band is None or span.peer is None:
         return f"stage {span.stage}"
     peer = f"to {names[span.peer]}" if span.kind == "send" else f"awaited from {names[span.peer]}"
-    return f"{span.band.tensor}, rows {span.band.start}-{span.band.stop - 1}, {peer}"
+    band = span.band
+    part = f"rows {band.start}-{band.stop - 1}"
+    if across := band.across:
+        part += f", {across.start}-{across.stop - 1} of axis {across.axis}"
+    return f"{band.tensor}, {part}, {peer}"
 
 
 def timeline_trace(names: Sequence[str], timelines: Mapping[str, Sequence[Span]]) -> bytes:

@@ -11,15 +11,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from splitplan.compare.api import save_bin
-from splitplan.compare.archive import natural_order
+from splitplan.cutting.frames import Frame, make_frame
 from splitplan.errors import InputError
 from splitplan.files import PathLike, reading, refuse_overwrite, replacing
 from splitplan.graph.network import Graph
-from splitplan.planning.api import Plan
-from splitplan.planning.frames import Frame, make_frame
-from splitplan.planning.search import Progress
+from splitplan.progress import Progress
 from splitplan.runtime.refusal import Refused
 from splitplan.runtime.runner import Runner, RunResult
+from splitplan.search.api import Plan, blueprint_of
+from splitplan.tensors.archive import natural_order
 
 MAX_REPEAT = 10**7
 _FRAME_SUFFIXES = (".npy", ".npz", ".pb", ".bin", ".raw", ".dat")
@@ -105,7 +105,7 @@ def run_files(
     """`views` are the files that the caller will write afterwards, such as a report."""
     if not 1 <= repeat <= MAX_REPEAT:
         raise InputError(f"--repeat: {repeat} is not between 1 and {MAX_REPEAT:,}.")
-    blueprint = runner.plan._blueprint
+    blueprint = blueprint_of(runner.plan)
     tasks = _tasks(source, target, blueprint.graph)
     frames, results = zip(*tasks, strict=True)
     refuse_overwrite([*results, *views], [*frames, *runner._files])

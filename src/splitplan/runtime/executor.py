@@ -13,10 +13,10 @@ from mpi4py import MPI
 from numpy.typing import NDArray
 
 from splitplan.engine import Feeds, Session, keep_heap
-from splitplan.planning.steps import Compute, Receive, Send, Span, last_reads
-from splitplan.planning.store import Store
 from splitplan.runtime.messages import Load, Refusal, Status
 from splitplan.runtime.refusal import MODEL_ERRORS, refusal_of
+from splitplan.schedule.steps import Compute, Receive, Send, Span, last_reads
+from splitplan.schedule.store import Store
 
 _PUMP_S = 0.001
 _NOTHING = np.empty(0, np.uint8)
@@ -69,12 +69,12 @@ class Executor:
         self._load, self._devices, self._status = load, devices, status
         manifest = load.manifest
         self._steps = manifest.devices[load.device].steps
-        self._sessions: dict[int, Session] = {}
+        self._sessions: dict[str, Session] = {}
         self._receives: dict[int, tuple[MPI.Prequest, NDArray[Any]]] = {}
         keep_heap(keep=False)
         for step in self._steps:
             if isinstance(step, Compute):
-                self._sessions[step.stage] = Session(
+                self._sessions[step.shard] = Session(
                     str(folder / step.shard), threads=load.threads, shard=True
                 )
             elif isinstance(step, Receive):
@@ -150,7 +150,7 @@ class Executor:
             return
         self._status.busy = True
         with outcome.noting_refusal():
-            results = self._sessions[step.stage].run(
+            results = self._sessions[step.shard].run(
                 {band.tensor: store.take(band) for band in step.inputs}
             )
             for band, values in zip(step.outputs, results, strict=True):

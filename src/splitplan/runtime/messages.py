@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from splitplan.planning.steps import Manifest, Span
+from splitplan.schedule.steps import Manifest, Span
 
 GATEWAY = 0
 """The rank on the launching machine. Devices have the ranks after it."""

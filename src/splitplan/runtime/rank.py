@@ -13,7 +13,6 @@ import msgspec
 from mpi4py import MPI
 
 from splitplan.engine import warm_up
-from splitplan.profiling.timing import time_shards
 from splitplan.runtime import transport
 from splitplan.runtime.board import cores
 from splitplan.runtime.executor import Executor, Pump
@@ -34,6 +33,7 @@ from splitplan.runtime.messages import (
 )
 from splitplan.runtime.refusal import MODEL_ERRORS, refusal_of
 from splitplan.runtime.shard_cache import ShardCache
+from splitplan.runtime.timing import time_shards
 
 _POLL_S = 0.0005
 _PROCESS = Path("/proc/self")

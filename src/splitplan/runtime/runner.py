@@ -8,21 +8,19 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Self
 
+from splitplan.cutting.export import write_shards
+from splitplan.cutting.frames import Frame, FrameLike, make_frame
 from splitplan.errors import DeviceError, InputError, NoFitError, SplitplanError
 from splitplan.files import PathLike
 from splitplan.hardware.cluster import MAX_THREADS, check_threads
-from splitplan.planning.api import Plan, load_plan, plan_for
-from splitplan.planning.export import write_shards
-from splitplan.planning.frames import Frame, FrameLike, make_frame
-from splitplan.planning.lowering import LEADER
-from splitplan.planning.simulator import Workload
-from splitplan.planning.steps import Compute, Span, shard_name
 from splitplan.runtime import preflight
 from splitplan.runtime.job import Job
 from splitplan.runtime.messages import Infer, Load, Reply, pack
 from splitplan.runtime.refusal import Refused
 from splitplan.runtime.remarks import placement, thread_warnings
 from splitplan.runtime.scratch import scratch_folder
+from splitplan.schedule.steps import LEADER, Compute, Span, shard_name
+from splitplan.search.api import Plan, blueprint_of, load_plan, plan_for
 from splitplan.units import parse_duration_s
 
 DEFAULT_TIMEOUT = "10s"
@@ -100,7 +98,7 @@ class Runner:
             raise InputError("--timeout: give at least 1s.")
         self._threads, self._replan = threads, replan
         self.plan = plan if isinstance(plan, Plan) else load_plan(plan)
-        self._files = list(self.plan._blueprint.files)
+        self._files = list(blueprint_of(self.plan).files)
         if not isinstance(plan, Plan):
             self._files.append(plan)
         self._job: Job | None = None
@@ -134,7 +132,7 @@ class Runner:
         """The outputs by name, for an array, a mapping of arrays, or a file."""
         if frame is None:  # what a failed camera read gives
             raise InputError("The frame is None.")
-        inputs = make_frame(self.plan._blueprint.graph, frame)
+        inputs = make_frame(blueprint_of(self.plan).graph, frame)
         with self._lock:
             replies = self._surviving(inputs)
             self._frames += 1
@@ -163,12 +161,12 @@ class Runner:
         raise InputError("Use a Runner inside `with`, which starts and ends its ranks.")
 
     def _plan_without(self, error: DeviceError) -> None:
-        blueprint = self.plan._blueprint
+        blueprint = blueprint_of(self.plan)
         devices = tuple(d for d in blueprint.cluster.devices if d.name != error.device)
         try:
             self.plan = plan_for(
                 blueprint.model,
-                Workload(blueprint.graph),
+                blueprint.workload,
                 replace(blueprint.cluster, devices=devices),
             )
         except NoFitError:
@@ -187,12 +185,12 @@ class Runner:
             raise
         self._warm = False
         with suppress(Refused):  # a model may take the caller's frames and not a random one
-            self._warm_up(job, make_frame(self.plan._blueprint.graph, None))
+            self._warm_up(job, make_frame(blueprint_of(self.plan).graph, None))
         return job
 
     def _load(self) -> Job:
         """A device that the plan leaves idle gets no rank."""
-        blueprint = self.plan._blueprint
+        blueprint = blueprint_of(self.plan)
         with scratch_folder() as scratch:
             manifest = write_shards(
                 blueprint, scratch.folder, lambda _s, _d, content: shard_name(content)
@@ -232,7 +230,7 @@ class Runner:
     def _infer(self, job: Job, frame: Frame) -> dict[int, Reply]:
         number = next(self._numbers)
         inputs = {name: pack(values) for name, values in frame.items()}
-        graph, leader = self.plan._blueprint.graph, self.plan.devices[LEADER]
+        graph, leader = blueprint_of(self.plan).graph, self.plan.devices[LEADER]
         transfer_s = 8 * graph.frame_bytes / leader.bandwidth_bps
         expected_s = max(self.plan.latency_s, self._times_s[-1] if self._times_s else 0, transfer_s)
         known_s = expected_s if self._warm else None
@@ -270,7 +268,7 @@ class Runner:
             for index, stage in enumerate(self.plan.stages)
         ]
         devices = [self._device_timing(place, typical[place].spans) for place in self._loads]
-        members = self.plan._blueprint.cluster.devices
+        members = blueprint_of(self.plan).cluster.devices
         latency_s = statistics.median(self._times_s)
         return RunResult(
             latency_s,
@@ -298,5 +296,5 @@ class Runner:
             peak_memory_bytes=last.memory_bytes and last.memory_bytes - (last.idle_bytes or 0),
             predicted_peak_memory_bytes=predicted.peak_memory_bytes,
             idle_memory_bytes=last.idle_bytes,
-            host=self.plan._blueprint.cluster.devices[load.device].host,
+            host=blueprint_of(self.plan).cluster.devices[load.device].host,
         )

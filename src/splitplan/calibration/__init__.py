@@ -1,0 +1,1 @@
+"""Timing probes, and fitting latency models to them."""

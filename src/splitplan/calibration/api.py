@@ -1,0 +1,225 @@
+"""Making latency models: of this machine, of a cluster's boards, or from saved timings."""
+
+import platform
+import re
+import statistics
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from splitplan import engine
+from splitplan.calibration import survey
+from splitplan.calibration.fitting import Fit, Sample, disturbances, fit
+from splitplan.calibration.probes import Probe, batches, designed_probes, own_probes
+from splitplan.calibration.samples import load_samples
+from splitplan.errors import InputError
+from splitplan.files import PathLike, refuse_overwrite, write_file
+from splitplan.graph.load import load_graph
+from splitplan.graph.source import InputShape
+from splitplan.hardware.catalog import FOLDER_NAME, model_files
+from splitplan.hardware.cluster import Cluster, check_threads
+from splitplan.hardware.cluster_file import format_cluster, load_cluster
+from splitplan.hardware.latency import TERMS
+from splitplan.hardware.latency_file import format_latency_model
+from splitplan.planning.plan_file import files_of_model
+from splitplan.progress import Progress
+from splitplan.runtime import board
+from splitplan.runtime.job import SETUP_S, Job
+from splitplan.runtime.preflight import check_launcher
+from splitplan.runtime.scratch import scratch_folder
+from splitplan.runtime.timing import time_shards
+from splitplan.units import parse_duration_s
+
+DEFAULT_DURATION = "40s"
+_MAX_DURATION_S = 600
+_POOR_FIT = 0.25
+_NAME = re.compile(r"\w[\w+.#-]{0,99}")
+
+Rounds = list[list[float]]
+
+
+@dataclass(frozen=True)
+class Calibrated:
+    name: str
+    path: str
+    error: float | None
+    flops_only_error: float | None
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """`path` is the latency model, or the cluster file. `error` is the worst model's."""
+
+    path: str
+    error: float | None
+    models: list[Calibrated]
+
+
+class _Destination:
+    """Where the models go. It refuses before the timing starts, not after."""
+
+    def __init__(self, folder: PathLike | None, force: bool, inputs: list[PathLike | None]) -> None:
+        self._inputs = inputs
+        self._folder, self._force = Path(FOLDER_NAME if folder is None else folder), force
+        if self._folder.exists() and not self._folder.is_dir():
+            raise InputError(f"--models: {self._folder} is not a folder.")
+
+    def claim(self, path: Path) -> Path:
+        refuse_overwrite([path], self._inputs)
+        if path.exists() and not self._force:
+            raise InputError(f"{path} exists. Add --force to replace it, or choose another name.")
+        return path
+
+    def path(self, name: str) -> Path:
+        if not _NAME.fullmatch(name):
+            raise InputError(f"--name: {name!r} must be letters, digits and + . - _ only.")
+        return self.claim(
+            model_files(self._folder).get(name.casefold(), [self._folder / f"{name}.txt"])[0]
+        )
+
+    def save(self, result: Fit, warnings: list[str]) -> Calibrated:
+        path = self.path(result.model.name)
+        write_file(path, format_latency_model(result.model))
+        if (result.error or 0) > _POOR_FIT:
+            warnings = [*warnings, "The fit is poor, so treat its predictions as rough."]
+        return Calibrated(
+            result.model.name, str(path), result.error, result.flops_only_error, warnings
+        )
+
+
+def _timed(
+    probes: list[Probe],
+    time_batch: Callable[[list[str], float], list[Rounds]],
+    duration_s: float,
+    progress: Progress | None,
+) -> list[tuple[list[Sample], list[str]]]:
+    """For each device, its samples and its warnings."""
+    groups, timings = batches(probes), list[list[Rounds]]()
+    for group in groups:
+        if progress:
+            progress(len(timings), len(groups))
+        timings.append(time_batch([probe.shard for probe in group], duration_s / len(groups)))
+    return [
+        (
+            [
+                Sample(probe.work, statistics.median(times), probe.weight)
+                for group, rounds in zip(groups, device, strict=True)
+                for probe, *times in zip(group, *rounds, strict=True)
+            ],
+            disturbances(device),
+        )
+        for device in zip(*timings, strict=True)
+    ]
+
+
+def _fit_measured(name: str, samples: list[Sample], where: str, version: str, threads: int) -> Fit:
+    facts = {"basis": "measured", "source": f"splitplan calibrate on {where}"}
+    facts |= {"engine": f"ONNX Runtime {version}, CPU", "threads": str(threads)}
+    # Sending or receiving a message is, like a call, mostly Python on cold caches.
+    steps = ("calls", "messages")
+    return fit(name, samples, [steps, *((term,) for term in TERMS if term not in steps)], facts)
+
+
+def _survey(
+    job: Job,
+    cluster: Cluster,
+    names: list[str],
+    probes: list[Probe],
+    folder: Path,
+    threads: int | None,
+    duration_s: float,
+    progress: Progress | None,
+) -> tuple[Cluster, list[tuple[Fit, list[str]]]]:
+    counts = [threads or d.threads or job.fair_threads(i) for i, d in enumerate(cluster.devices)]
+    job.deliver(folder, {place: [probe.shard for probe in probes] for place in range(len(names))})
+    timed = _timed(
+        probes,
+        lambda shards, s: survey.time_batch(job, cluster, shards, counts, s),
+        duration_s,
+        progress,
+    )
+    fits = [
+        (
+            _fit_measured(name, samples, there.machine, there.onnxruntime, count),
+            warnings + job.warnings,
+        )
+        for name, (samples, warnings), there, count in zip(
+            names, timed, job.boards, counts, strict=True
+        )
+    ]
+    devices = (
+        replace(d, model=f.model, threads=n)
+        for d, (f, _), n in zip(cluster.devices, fits, counts, strict=True)
+    )
+    return survey.measure_links(job, replace(cluster, devices=tuple(devices))), fits
+
+
+def calibrate(
+    name: str,
+    *,
+    models: PathLike | None = None,
+    threads: int | None = None,
+    model: PathLike | None = None,
+    input_shape: InputShape = None,
+    source: PathLike | None = None,
+    cluster: PathLike | None = None,
+    duration: str | float = DEFAULT_DURATION,
+    force: bool = False,
+    ssh: str | None = None,
+    progress: Progress | None = None,
+) -> Calibration:
+    """Write the latency model `name`. The arguments are the command's; `source` is `--from`."""
+    check_threads(threads)
+    if (duration_s := parse_duration_s(duration, "--duration")) > _MAX_DURATION_S:
+        raise InputError(f"--duration: the limit is {_MAX_DURATION_S} s.")
+    if source and (model or cluster):
+        raise InputError("--from fits saved timings, so it cannot go with --model or --cluster.")
+    inputs = [source, cluster, *(files_of_model(model) if model else [])]
+    destination = _Destination(models, force, inputs)
+    members = load_cluster(cluster, None) if cluster else None
+    names = [name]
+    if members:
+        names = [
+            f"{name}-" + re.sub(r"[^\w+.-]", "_", device.name)[:40] for device in members.devices
+        ]
+        if len({each.casefold() for each in names}) < len(names):
+            raise InputError(f"{cluster}: two devices' names would give one file name.")
+        cluster_path = destination.claim(Path(f"{name}.toml"))
+    for each in names:
+        destination.path(each)
+
+    if source:
+        facts = {"basis": "measured", "source": f"timings in {Path(source).name}"}
+        saved = destination.save(fit(name, *load_samples(source), facts), [])
+        return Calibration(saved.path, saved.error, [saved])
+    with scratch_folder() as scratch:
+        folder = scratch.folder
+        own = list(own_probes(load_graph(model, input_shape)[0], folder)) if model else []
+        if members:
+            with closing(Job(members.devices, check_launcher(ssh), SETUP_S / 2)) as job:
+                members, fits = _survey(
+                    job,
+                    members,
+                    names,
+                    [*own, *designed_probes(folder)],
+                    folder,
+                    threads,
+                    duration_s,
+                    progress,
+                )
+            results = [destination.save(*each) for each in fits]
+            write_file(cluster_path, format_cluster(members))
+            return Calibration(str(cluster_path), max(r.error or 0 for r in results), results)
+        count = threads or board.cores()
+        ((samples, warnings),) = _timed(
+            [*own, *designed_probes(folder)],
+            lambda shards, s: [time_shards([folder / n for n in shards], count, s)],
+            duration_s,
+            progress,
+        )
+    saved = destination.save(
+        _fit_measured(name, samples, platform.machine(), engine.VERSION, count), warnings
+    )
+    return Calibration(saved.path, saved.error, [saved])

@@ -1,0 +1,1 @@
+"""Shards, `export` and `verify`."""

@@ -1,0 +1,153 @@
+"""A plan as ONNX shards and a manifest of steps."""
+
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from splitplan.cutting.shard import cut_shard
+from splitplan.errors import InputError
+from splitplan.files import PathLike, refuse_overwrite, write_file
+from splitplan.operators.regions import Rows
+from splitplan.planning.lowering import Lowered, Lowering, tensor_info
+from splitplan.planning.placement import Region
+from splitplan.planning.plan_file import Blueprint
+from splitplan.planning.walk import Regions
+from splitplan.planning.workload import Workload
+from splitplan.schedule.steps import (
+    MANIFEST_VERSIONS,
+    Compute,
+    DeviceSteps,
+    Manifest,
+    oldest_format,
+)
+
+MANIFEST_NAME = "manifest.json"
+_SHARD_NAME = re.compile(r"stage\d{3,}-device\d+\.onnx")
+
+
+class Cutout(NamedTuple):
+    """A plan's steps, and what stands behind each of its computes."""
+
+    workload: Workload
+    manifest: Manifest
+    lowered: Lowered
+
+    def regions(self, device: int, turn: int) -> Regions:
+        return self.lowered.shards[device][turn].regions
+
+    def all_rows(self, name: str) -> Region:
+        placement = self.lowered.holdings[name].placement
+        return Region(placement.cut, Rows(0, placement.rows))
+
+
+def cut_out(blueprint: Blueprint) -> Cutout:
+    graph, lowered = blueprint.graph, Lowering(blueprint.workload).lower(blueprint.layout)
+    tensors = {name: tensor_info(h.tensor, h.placement) for name, h in lowered.holdings.items()}
+    numbers = {message: number for number, message in enumerate(lowered.message_bytes)}
+    for step in (step for steps in lowered.schedule for step in steps):
+        if not isinstance(step, Compute):  # MPI's tags are small
+            step.message = numbers[step.message]
+    names = (device.name for device in blueprint.cluster.devices)
+    devices = list(map(DeviceSteps, names, lowered.schedule))
+    version = oldest_format(tensors, lowered.schedule)
+    manifest = Manifest(version, graph.inputs, graph.outputs, tensors, devices)
+    return Cutout(blueprint.workload, manifest, lowered)
+
+
+def write_shards(
+    blueprint: Blueprint, folder: Path, name: Callable[[int, int, bytes], str]
+) -> Manifest:
+    """`name` is given each shard's stage, device and content."""
+    cutout = cut_out(blueprint)
+    for device, step, shard in cutout.lowered.computes():
+        content = cut_shard(blueprint.graph, shard.regions).SerializeToString(deterministic=True)
+        step.shard = name(step.stage, device, content)
+        write_file(folder / step.shard, content)
+    return cutout.manifest
+
+
+def _shard_names(manifest: Manifest) -> set[str]:
+    steps = (step for device in manifest.devices for step in device.steps)
+    return {step.shard for step in steps if isinstance(step, Compute)}
+
+
+def _earlier_export(folder: Path) -> list[str]:
+    """The files of the export that `folder` holds, the manifest first."""
+    path = folder / MANIFEST_NAME
+    if not os.path.lexists(path):
+        return []
+    foreign = InputError(f"{path} exists and is not from an export. Choose another folder.")
+    if path.is_symlink() or not path.is_file():
+        raise foreign
+    try:
+        manifest = msgspec.json.decode(path.read_bytes(), type=Manifest)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        raise foreign from None
+    if manifest.format not in MANIFEST_VERSIONS:
+        raise foreign
+    # An edited manifest may list files that no export wrote.
+    shards = filter(_SHARD_NAME.fullmatch, sorted(_shard_names(manifest)))
+    return [MANIFEST_NAME, *(name for name in shards if (folder / name).is_file())]
+
+
+def _move_all(moves: list[tuple[Path, Path]]) -> None:
+    """Make every move, or take back those that were made."""
+    try:
+        for origin, destination in moves:
+            origin.rename(destination)
+    except BaseException:
+        for origin, destination in reversed(moves):
+            if os.path.lexists(destination) and not os.path.lexists(origin):
+                destination.rename(origin)
+        raise
+
+
+def _install(staged: Path, names: list[str], folder: Path, earlier: list[str]) -> None:
+    """Put the files `names` in the place of `earlier`, which are removed only once all are in."""
+    folder.mkdir(parents=True, exist_ok=True)
+    aside = Path(tempfile.mkdtemp(prefix=".splitplan-earlier-", dir=folder))
+    moves = [(folder / name, aside / name) for name in earlier]
+    moves += [(staged / name, folder / name) for name in names]
+    try:
+        _move_all(moves)
+    except BaseException:
+        with suppress(OSError):  # it stays if it holds a file that could not be moved back
+            aside.rmdir()
+        raise
+    shutil.rmtree(aside)
+
+
+def _stage(blueprint: Blueprint, staged: Path) -> list[str]:
+    """Write the export, and name its files, the manifest last."""
+    manifest = write_shards(blueprint, staged, lambda s, d, _: f"stage{s:03}-device{d}.onnx")
+    write_file(staged / MANIFEST_NAME, msgspec.json.format(msgspec.json.encode(manifest)))
+    return [*sorted(_shard_names(manifest)), MANIFEST_NAME]
+
+
+def export_blueprint(blueprint: Blueprint, folder: PathLike) -> list[str]:
+    """Replace what the folder's own manifest lists, and nothing else. A failure changes nothing."""
+    target = Path(folder)
+    try:
+        earlier = _earlier_export(target)
+        refuse_overwrite([target / name for name in earlier], blueprint.files)
+        # On the folder's own file system, where moving a file cannot half succeed.
+        nearest = next(place for place in (target, *target.parents) if place.exists())
+        with tempfile.TemporaryDirectory(prefix=".splitplan-", dir=nearest) as staged:
+            names = _stage(blueprint, Path(staged))
+            for name in names:
+                if name not in earlier and os.path.lexists(target / name):
+                    raise InputError(
+                        f"{target / name} exists, and no export's manifest there lists it. Move "
+                        "it, or choose another folder."
+                    )
+            _install(Path(staged), names, target, earlier)
+    except OSError as error:
+        raise InputError(f"Cannot write to {folder}: {error.strerror or error}.") from None
+    return sorted(str(target / name) for name in names)

@@ -1,0 +1,173 @@
+"""A network's inputs: from arrays, from a file, or seeded."""
+
+import math
+import os
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from splitplan.compare.api import load_stored
+from splitplan.errors import InputError, suggestion
+from splitplan.files import PathLike
+from splitplan.graph.network import Graph, Tensor
+from splitplan.tensors.archive import Opener, is_collection, members
+from splitplan.tensors.encoding import Encoding
+from splitplan.tensors.storage import Storage, from_path
+from splitplan.units import format_shape, format_size
+
+Frame = dict[str, NDArray[Any]]
+FrameLike = PathLike | ArrayLike | Mapping[str, ArrayLike] | None
+_UNNAMED = "arr_0"
+"""What `np.savez` calls an array that was given no name."""
+
+
+def _takes_strings(tensor: Tensor) -> bool:
+    return tensor.dtype.kind == "O"
+
+
+def _seeded(tensor: Tensor, rng: np.random.Generator) -> NDArray[Any]:
+    if tensor.dtype.kind == "f":
+        return np.asarray(rng.standard_normal(tensor.dims, np.float32), tensor.dtype)
+    if _takes_strings(tensor):  # digits, which also suit a Cast to a number
+        return np.asarray(rng.integers(0, 10, tensor.dims)).astype(str).astype(object)
+    return np.asarray(
+        rng.integers(0, 128 if tensor.dtype.itemsize == 1 else 2, tensor.dims), tensor.dtype
+    )
+
+
+def _check_names(names: Iterable[str], graph: Graph, origin: str) -> None:
+    """Every input must be given, and nothing else: a value that went unused would mislead."""
+    given = list(names)
+    for name in given:
+        if name in graph.inputs:
+            continue
+        if name in graph.constants:
+            raise InputError(
+                f"{origin} gives {name}, but the model has a stored value for it, which the plan "
+                f"fixes. Leave it out, or change the model and plan again."
+            )
+        raise InputError(
+            f"{origin} gives {name}, which is not an input of the model. "
+            f"{suggestion(str(name), graph.inputs)}"
+        )
+    if missing := [name for name in graph.inputs if name not in given]:
+        raise InputError(
+            f"{origin} lacks input {missing[0]}. Give a .npz with {', '.join(graph.inputs)}."
+        )
+
+
+def _check_shape(shape: tuple[int, ...], tensor: Tensor, origin: str) -> None:
+    """A batch of one may be left out, and a scalar may come as one value."""
+    allowed = (tensor.dims or (1,), tensor.dims[1:])
+    if shape not in allowed or math.prod(shape) != tensor.size:
+        raise InputError(
+            f"{origin} is {format_shape(shape)}, but input {tensor.name} is "
+            f"{format_shape(tensor.dims)}."
+        )
+
+
+def _read(storage: Storage, tensor: Tensor, origin: str) -> NDArray[Any]:
+    if storage.shape is None:
+        if _takes_strings(tensor):
+            raise InputError(f"Input {tensor.name} takes strings. Save {origin} as .npy.")
+        if storage.looks_like_text and storage.size_bytes != tensor.size * tensor.dtype.itemsize:
+            raise InputError(f"{origin} looks like text, not a tensor. Save its values as .npy.")
+        return load_stored(storage, Encoding(tensor.dtype.name), tensor.dims)
+    _check_shape(storage.shape, tensor, origin)  # before a file of any size is loaded
+    if not storage.holds_strings:
+        return load_stored(storage, Encoding(), None)
+    content = np.empty(storage.size_bytes, np.uint8)
+    storage.read_into(content, 0)
+    return np.frombuffer(content.data, storage.dtype).reshape(storage.shape)
+
+
+def _only_input(graph: Graph, origin: str) -> str:
+    """The input that a tensor without a name is for."""
+    if not graph.inputs:
+        raise InputError(f"{origin} has no use: the model has no input.")
+    _check_names(graph.inputs[:1], graph, origin)
+    return graph.inputs[0]
+
+
+def _openers(path: PathLike, graph: Graph, stack: ExitStack) -> dict[str, Opener]:
+    if not is_collection(path):
+        return {_only_input(graph, str(path)): partial(from_path, path)}
+    named = {file.removesuffix(".npy"): opener for file, opener in members(path, stack).items()}
+    # In a folder or another archive, a lone file's name need not be meant as an input's.
+    nameless = _UNNAMED in named or not str(path).lower().endswith(".npz")
+    if nameless and len(named) == len(graph.inputs) == 1:
+        return dict(zip(graph.inputs, named.values(), strict=True))
+    _check_names(named, graph, str(path))
+    return named
+
+
+def _from_file(path: PathLike, graph: Graph) -> Frame:
+    with ExitStack() as stack:
+        return {
+            name: _read(opener(stack), graph.tensors[name], str(path))
+            for name, opener in _openers(path, graph, stack).items()
+        }
+
+
+def _from_values(given: ArrayLike | Mapping[str, ArrayLike], graph: Graph, origin: str) -> Frame:
+    named = given if isinstance(given, Mapping) else {_only_input(graph, origin): given}
+    _check_names(named, graph, origin)
+    try:
+        return {name: np.asarray(values) for name, values in named.items()}
+    except ValueError as error:
+        raise InputError(f"{origin} is not an array: {error}") from None
+
+
+def _as_strings(values: NDArray[Any], tensor: Tensor, origin: str) -> NDArray[Any]:
+    """Python strings in an array of objects, which is how ONNX Runtime takes and gives them."""
+    try:
+        items = [item.decode() if isinstance(item, bytes) else item for item in values.flat]
+    except UnicodeDecodeError:
+        raise InputError(f"{origin} gives input {tensor.name} bytes that are not UTF-8.") from None
+    for item in items:
+        if not isinstance(item, str):
+            kind = type(item).__name__
+            raise InputError(f"{origin} holds {kind}, but input {tensor.name} takes strings.")
+    return np.array([str(item) for item in items], object).reshape(tensor.dims)
+
+
+def _conformed(values: NDArray[Any], tensor: Tensor, origin: str) -> NDArray[Any]:
+    _check_shape(values.shape, tensor, origin)
+    if _takes_strings(tensor):
+        return _as_strings(values, tensor, origin)
+    # Integers for a float input are most likely pixels that nobody normalised.
+    if values.dtype != tensor.dtype and not values.dtype.kind == tensor.dtype.kind == "f":
+        raise InputError(
+            f"{origin} holds {values.dtype}, but input {tensor.name} takes {tensor.dtype}."
+        )
+    return np.array(values, tensor.dtype, order="C", copy=None).reshape(tensor.dims)
+
+
+def _frame(graph: Graph, given: FrameLike) -> Frame:
+    inputs = {name: graph.tensors[name] for name in graph.inputs}
+    if given is None:
+        rng = np.random.default_rng(0)
+        return {name: _seeded(tensor, rng) for name, tensor in inputs.items()}
+    if isinstance(given, str | os.PathLike):
+        origin, arrays = str(given), _from_file(given, graph)
+    else:
+        origin = "The frame"
+        arrays = _from_values(given, graph, origin)
+    return {name: _conformed(arrays[name], tensor, origin) for name, tensor in inputs.items()}
+
+
+def make_frame(graph: Graph, given: FrameLike) -> Frame:
+    try:
+        return _frame(graph, given)
+    except MemoryError:
+        inputs = [graph.tensors[name] for name in graph.inputs]
+        size = format_size(sum(tensor.size * tensor.dtype.itemsize for tensor in inputs))
+        shapes = ", ".join(f"{tensor.name} is {format_shape(tensor.dims)}" for tensor in inputs)
+        raise InputError(
+            f"A frame of {size} does not fit in this machine's memory: {shapes}. Use a smaller "
+            "--input-shape."
+        ) from None

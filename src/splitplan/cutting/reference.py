@@ -1,0 +1,51 @@
+"""The unsplit model's own tensors, against which a cut is judged."""
+
+from collections.abc import Sequence
+
+from onnx import GraphProto
+
+from splitplan.cutting.excerpt import excerpt
+from splitplan.cutting.shard import cut_shard
+from splitplan.engine import Feeds, Session
+from splitplan.graph.network import Graph
+from splitplan.planning.placement import ALL
+from splitplan.planning.walk import trace_back
+from splitplan.planning.workload import Workload
+
+
+def run_excerpt(
+    graph: Graph, source: GraphProto, wanted: Sequence[str], given: Feeds, *, optimise: bool = False
+) -> Feeds:
+    """Unoptimised by default: a fusion on one side alone would round quantised values otherwise."""
+    model = excerpt(source, graph.constants, wanted, given)
+    feeds = {value.name: given[value.name] for value in model.graph.input}
+    results = Session(model.SerializeToString(), optimise=optimise).run(feeds)
+    return dict(zip(wanted, results, strict=True))
+
+
+class Reference:
+    """It runs the model's own nodes. A tensor between two steps of one node is not among theirs."""
+
+    def __init__(self, workload: Workload) -> None:
+        self._workload, self._graph = workload, workload.graph
+        self._original = workload.graph.constants.original.graph
+        self._between = {
+            node.outputs[0]: index
+            for index, node in enumerate(self._graph.nodes)
+            if node.outputs[0] not in node.proto.output
+        }
+
+    def tensors(self, wanted: Sequence[str], given: Feeds, *, optimise: bool = False) -> Feeds:
+        between = [name for name in wanted if name in self._between]
+        sources = [n for name in between for n in self._graph.nodes[self._between[name]].inputs]
+        own = [name for name in wanted if name not in self._between]
+        own += [name for name in dict.fromkeys(sources) if name not in given and name not in own]
+        values = {}
+        if own:
+            values = run_excerpt(self._graph, self._original, own, given, optimise=optimise)
+        for name in between:
+            index = self._between[name]
+            regions = trace_back(self._workload.recipes, index, index + 1, {name: ALL})
+            step = cut_shard(self._graph, regions).graph
+            values |= run_excerpt(self._graph, step, [name], values | given)
+        return {name: values[name] for name in wanted}

@@ -1,1 +1,0 @@
-"""Row rules: which input rows an operator requires, and how it runs on a band."""

@@ -1,0 +1,49 @@
+"""FLOPs, MACs and parameters of a model."""
+
+import warnings
+from collections.abc import Sequence
+
+from splitplan.files import PathLike
+from splitplan.graph.load import load_graph
+from splitplan.graph.network import Graph
+from splitplan.graph.source import InputShape, is_module, parse_input_shapes
+from splitplan.hardware.counts import Counts, LayerCount
+from splitplan.operators.entry import Site, Work
+from splitplan.operators.registry import type_of, work_of
+
+
+def warn_of_uncounted(graph: Graph, works: Sequence[Work]) -> None:
+    unknown = [node for node, work in zip(graph.nodes, works, strict=True) if not work.counted]
+    if unknown:
+        others = f" and {len(unknown) - 1} more" if len(unknown) > 1 else ""
+        warnings.warn(
+            f"Counts and predictions leave out the arithmetic of {unknown[0].name} "
+            f"({unknown[0].op}){others}.",
+            stacklevel=1,
+        )
+
+
+def count_graph(graph: Graph) -> Counts:
+    works = [work_of(Site(node, graph)) for node in graph.nodes]
+    warn_of_uncounted(graph, works)
+    layers, parameters = [], dict[str, int]()
+    for node, work in zip(graph.nodes, works, strict=True):
+        own = {tensor.name: tensor.size for tensor in work.parameters}
+        parameters |= own
+        shape = graph.tensors[node.outputs[0]].dims
+        layers.append(
+            LayerCount(node.name, type_of(node), shape, work.flops, work.macs, sum(own.values()))
+        )
+    return Counts.total(layers, sum(parameters.values()))
+
+
+def count_model(model: PathLike, *, input_shape: InputShape = None) -> Counts:
+    """Count an ONNX file, a built-in network, or a PyTorch module named by its import path."""
+    if not is_module(model):
+        return count_graph(load_graph(model, input_shape)[0])
+    from splitplan.block.counter import count_module
+    from splitplan.graph.pytorch import load_module, users_code
+
+    module, inputs = load_module(str(model), parse_input_shapes(input_shape))
+    with users_code(str(model), "run (check --input-shape)"):
+        return count_module(module, inputs)

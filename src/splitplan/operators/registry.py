@@ -1,0 +1,96 @@
+"""The one registry. Each family's module ends in its entries."""
+
+from dataclasses import replace
+
+from splitplan.graph.network import Graph, Node
+from splitplan.operators import (
+    attention,
+    convolutions,
+    norms,
+    parts,
+    pointwise,
+    pools,
+    products,
+    rearrange,
+    reductions,
+    resize,
+)
+from splitplan.operators.entry import Axes, Barrier, Operator, Site, Split, Work, moving
+from splitplan.operators.regions import Cut, Terms
+
+_FAMILIES = (attention, convolutions, norms, parts, pointwise, pools, products, rearrange)
+OPERATORS: dict[str, Operator] = {
+    name: entry
+    for family in (*_FAMILIES, reductions, resize)
+    for name, entry in family.OPERATORS.items()
+}
+_UNCOUNTED = Operator(work=moving(counted=False))
+OPERATORS |= dict.fromkeys(("LSTM", "GRU", "RNN", "DeformConv", "Loop", "Scan"), _UNCOUNTED)
+_UNLISTED = Operator()
+
+
+def entry_of(node: Node) -> Operator:
+    return OPERATORS.get(node.op) or (_UNCOUNTED if "." in node.op else _UNLISTED)
+
+
+def type_of(node: Node) -> str:
+    """What reports call the node's operator."""
+    if node.op.startswith("splitplan."):
+        return node.proto.op_type
+    return entry_of(node).twin or node.op
+
+
+def _sized(site: Site) -> bool:
+    results = (site.graph.tensors[name] for name in site.node.outputs)
+    return all(tensor.shape is not None for tensor in (*site.operands.values(), *results))
+
+
+def _check_splittable(site: Site) -> None:
+    if not _sized(site):
+        raise Barrier("a shape is not known before it runs")
+    if not all(tensor.size for tensor in (*site.activations, site.result)):
+        raise Barrier("one of its tensors is empty")
+    if site.node.random:
+        raise Barrier("it draws random numbers")
+    if site.result.name in site.node.inputs:
+        raise Barrier("it is a constant")
+
+
+def split_of(site: Site, cut: Cut) -> Split:
+    """Raises `Barrier`."""
+    _check_splittable(site)
+    entry = entry_of(site.node)
+    return entry.partial(site, cut.axis) if isinstance(cut, Terms) else entry.split(site, cut)
+
+
+def axes_of(site: Site) -> Axes:
+    axes = entry_of(site.node).axes
+    try:
+        return axes(site) if axes and _sized(site) else Axes()
+    except Barrier:
+        return Axes()
+
+
+def work_of(site: Site) -> Work:
+    entry = entry_of(site.node)
+    if not (_sized(site) and site.result.size):
+        unknown_and_heavy = entry.axes and site.result.shape is None
+        return Work(counted=not (unknown_and_heavy or entry is _UNCOUNTED))
+    try:
+        return entry.work(site)
+    except Barrier:
+        return _UNCOUNTED.work(site)
+
+
+def in_steps(graph: Graph) -> Graph:
+    """The graph with each node replaced by its steps, where its entry has some."""
+    nodes, tensors = [], dict(graph.tensors)
+    for node in graph.nodes:
+        steps = entry_of(node).steps
+        if steps and _sized(site := Site(node, graph)):
+            own, between = steps(site)
+            nodes += own
+            tensors |= {tensor.name: tensor for tensor in between}
+        else:
+            nodes.append(node)
+    return replace(graph, nodes=nodes, tensors=tensors)

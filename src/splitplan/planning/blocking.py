@@ -1,0 +1,53 @@
+"""The copies inside a shard that no node of the network asks for.
+
+An engine may keep maps in blocks of channels for its convolutions, as ONNX Runtime does on x86. It
+then reorders a map wherever that meets a shard's edge, a slice or an operator without a blocked
+form. Where an engine does none of this, calibration finds no price for it.
+"""
+
+from typing import NamedTuple
+
+from splitplan.operators.entry import Habit
+from splitplan.planning.placement import Region
+from splitplan.planning.recipes import Recipe, Recipes
+from splitplan.planning.walk import Regions
+
+
+class Copies(NamedTuple):
+    """In elements. A band is trimmed where it is sliced, as on a skip that carried a halo."""
+
+    reordered: int
+    trimmed: int
+
+
+def _habit(recipes: Recipes, recipe: Recipe) -> Habit:
+    if any(len(operand.tensor.dims) != 4 for operand in recipe.operands):
+        return Habit.PLAIN
+    return Habit.AS_ITS_INPUTS if recipes.fused[recipe.index] else recipes.works[recipe.index].habit
+
+
+def copies(recipes: Recipes, regions: Regions) -> Copies:
+    held, blocked, reordered, trimmed = dict(regions.required), set[str](), set[str](), 0
+    for recipe, rows in reversed(regions.computed):
+        all_blocked, untouched = True, []
+        for tensor, axis, reach in recipe.operands:
+            wanted = rows.through(reach) if reach else rows
+            if wanted is None:
+                continue
+            read = Region(axis, wanted)
+            if axis and read != held[tensor.name] and not read.covers(tensor):
+                trimmed += read.elements(tensor)
+                all_blocked = False
+                reordered |= blocked & {tensor.name}
+            else:
+                all_blocked = all_blocked and tensor.name in blocked
+                untouched.append(tensor.name)
+        habit = _habit(recipes, recipe)
+        in_blocks = habit is Habit.BLOCKED or (habit is Habit.AS_ITS_INPUTS and all_blocked)
+        reordered.update(name for name in untouched if (name in blocked) != in_blocks)
+        held |= dict.fromkeys(recipe.node.outputs, Region(recipe.cut, rows))
+        if in_blocks or habit is Habit.STARTS_BLOCKS:
+            blocked.add(recipe.node.outputs[0])
+    reordered |= blocked.intersection(regions.provided)
+    tensors = recipes.graph.tensors
+    return Copies(sum(held[name].elements(tensors[name]) for name in reordered), trimmed)

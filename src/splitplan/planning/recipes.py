@@ -1,0 +1,138 @@
+"""A graph's nodes as the planner uses them: what each way of computing one reads, and costs."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from splitplan.graph.network import Graph, Node, Tensor
+from splitplan.hardware.convolution import Amounts
+from splitplan.hardware.latency import TERMS
+from splitplan.operators.counting import warn_of_uncounted
+from splitplan.operators.entry import Barrier, Site, Split, Work
+from splitplan.operators.regions import Axis, Cut, Reach, Terms
+from splitplan.operators.registry import split_of, work_of
+
+_TERM_INDEX = {term: index for index, term in enumerate(TERMS)}
+
+
+class Operand(NamedTuple):
+    """An activation that a recipe reads: along `axis`, or whole."""
+
+    tensor: Tensor
+    axis: Axis | None
+    reach: Reach | None
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    """One way to compute a node: in bands of `rows` along `cut`, or whole in one row.
+
+    `work` has a fixed row and a row for each of the band's, over the latency model's terms.
+    `weight_bytes` is such a pair too.
+    """
+
+    index: int
+    node: Node
+    cut: Cut | None
+    rows: int
+    split: Split | None
+    operands: Sequence[Operand]
+    work: NDArray[np.float64]
+    weight_bytes: tuple[float, float]
+
+
+def _fused(graph: Graph, works: Sequence[Work]) -> list[bool]:
+    """Engines fold an epilogue into the convolution before it, if nothing else reads that."""
+    absorbing, fused = set[str](), []
+    for node, work in zip(graph.nodes, works, strict=True):
+        fused.append(work.epilogue and not absorbing.isdisjoint(node.inputs))
+        if (fused[-1] or work.absorbs_epilogues) and len(graph.readers[node.outputs[0]]) == 1:
+            absorbing.add(node.outputs[0])
+    return fused
+
+
+def _table(
+    fixed: Iterable[Amounts], shrinking: Iterable[Amounts], rows: int
+) -> NDArray[np.float64]:
+    table = np.zeros((2, len(TERMS)))
+    for row, parts in enumerate((fixed, shrinking)):
+        totals = Counter[str]()
+        for amounts in parts:
+            totals.update(amounts)
+        for term, amount in totals.items():
+            table[row, _TERM_INDEX[term]] = amount / rows if row else amount
+    return table
+
+
+class Recipes:
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.sites = [Site(node, graph) for node in graph.nodes]
+        self.works = [work_of(site) for site in self.sites]
+        warn_of_uncounted(graph, self.works)
+        self.fused = _fused(graph, self.works)
+        self._splits: dict[tuple[int, Cut], Split | Barrier] = {}
+        self._recipes: list[dict[Cut | None, Recipe]] = [{} for _ in graph.nodes]
+
+    def split(self, index: int, cut: Cut) -> Split | Barrier:
+        if (index, cut) not in self._splits:
+            try:
+                self._splits[index, cut] = split_of(self.sites[index], cut)
+            except Barrier as barrier:
+                self._splits[index, cut] = barrier.with_traceback(None)
+        return self._splits[index, cut]
+
+    def length(self, index: int, cut: Cut) -> int:
+        site = self.sites[index]
+        if isinstance(cut, Terms):
+            return cut.axis.length(site.source.dims)
+        return cut.length(site.result.dims)
+
+    def get(self, index: int, cut: Cut | None) -> Recipe:
+        """Where the node cannot be split so, it is computed whole."""
+        known = self._recipes[index]
+        if cut not in known:
+            split = self.split(index, cut) if cut and self.length(index, cut) > 1 else None
+            if cut is None or isinstance(split, Split):
+                known[cut] = self._make(index, cut, split if isinstance(split, Split) else None)
+            else:
+                known[cut] = self.get(index, None)
+        return known[cut]
+
+    def _work(
+        self, index: int, cut: Cut | None, split: Split | None, rows: int
+    ) -> NDArray[np.float64]:
+        work = self.works[index]
+        if self.fused[index] or work.is_view:
+            return _table([], [{"other_flops": work.flops}], rows)
+        fixed: list[Amounts] = [{"nodes": 1}]
+        shrinking = [work.arithmetic]
+        (fixed if isinstance(cut, Terms) else shrinking).append(work.by_result)
+        for position, amounts in work.by_operand.items():
+            (shrinking if split and position in split.reads else fixed).append(amounts)
+        return _table(fixed, shrinking, rows)
+
+    def _make(self, index: int, cut: Cut | None, split: Split | None) -> Recipe:
+        site, rows = self.sites[index], self.length(index, cut) if cut else 1
+        operands, whole_bytes, shared_bytes = [], 0, 0
+        for position, tensor in site.operands.items():
+            read = split.reads.get(position) if split else None
+            if tensor.name not in self.graph.constants:
+                operands.append(Operand(tensor, *read) if read else Operand(tensor, None, None))
+            elif read:
+                shared_bytes += tensor.size_bytes
+            else:
+                whole_bytes += tensor.size_bytes
+        work = self._work(index, cut, split, rows)
+        weight_bytes = whole_bytes, shared_bytes / rows
+        return Recipe(index, site.node, cut, rows, split, operands, work, weight_bytes)
+
+    def extra_work(self, recipe: Recipe, height: int) -> Amounts:
+        """What a band costs that the whole node does not."""
+        if not recipe.split or height == recipe.rows:
+            return {}
+        return {term: amount * height / recipe.rows for term, amount in recipe.split.extra.items()}

@@ -1,0 +1,113 @@
+"""The rows that one device holds. `verify` and `run` both keep their tensors here."""
+
+from functools import reduce
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from splitplan.errors import SplitplanError
+from splitplan.schedule.arrays import joined, rows_of
+from splitplan.schedule.steps import Across, Band, TensorInfo
+from splitplan.units import format_shape
+
+_COMBINES = {"sum": np.add, "max": np.maximum, "min": np.minimum}
+
+
+class MissingRows(Exception):
+    """A step reads rows that the device neither computed nor was sent."""
+
+    cause = "a device reads rows that it neither holds nor was sent"
+
+    def __init__(self, band: Band) -> None:
+        super().__init__(f"rows {band.start} to {band.stop - 1} of {band.tensor} are missing")
+        self.band = band
+
+
+class WrongBand(SplitplanError):
+    """The engine gave another shape or type than was planned, which must never become an output."""
+
+    def __init__(self, band: Band, values: NDArray[Any], info: TensorInfo) -> None:
+        self.band = band
+        self.cause = (
+            f"it is {format_shape(values.shape)} {values.dtype} where "
+            f"{format_shape(info.band_shape(band))} {info.dtype} was planned"
+        )
+        super().__init__(
+            f"A band of {band.tensor} is wrong: {self.cause}. This is a fault in splitplan, or the "
+            "model's shapes change from frame to frame."
+        )
+
+
+def check_band(band: Band, values: NDArray[Any], info: TensorInfo) -> None:
+    planned = info.band_shape(band), np.dtype(info.dtype)
+    if info.shape is not None and (values.shape, values.dtype) != planned:
+        raise WrongBand(band, values, info)
+
+
+def combined(how: str, parts: list[NDArray[Any]]) -> NDArray[Any]:
+    return np.asarray(reduce(_COMBINES[how], parts))
+
+
+def _contains(outer: Across | None, inner: Across | None) -> bool:
+    if outer is None or inner is None:
+        return outer is None
+    alike = (outer.axis, outer.groups) == (inner.axis, inner.groups)
+    return alike and outer.start <= inner.start and inner.stop <= outer.stop
+
+
+def _narrowed(values: NDArray[Any], held: Across | None, wanted: Across | None) -> NDArray[Any]:
+    if wanted is None or wanted == held:
+        return values
+    first = held.start if held else 0
+    return rows_of(values, wanted.axis, wanted.groups, wanted.start - first, wanted.stop - first)
+
+
+class Store:
+    def __init__(self, tensors: dict[str, TensorInfo]) -> None:
+        self._tensors = tensors
+        self._pieces: dict[str, dict[Band, NDArray[Any]]] = {}
+
+    def whole(self, name: str) -> Band:
+        return Band(name, 0, self._tensors[name].rows)
+
+    def put(self, band: Band, values: NDArray[Any]) -> None:
+        check_band(band, values, self._tensors[band.tensor])
+        self._pieces.setdefault(band.tensor, {})[band] = values
+
+    def drop(self, name: str) -> None:
+        self._pieces.pop(name, None)
+
+    def _parts(self, band: Band, across: Across | None) -> list[NDArray[Any]]:
+        """Views that hold each of the band's rows once, in order."""
+        pieces, info = self._pieces.get(band.tensor, {}), self._tensors[band.tensor]
+        usable = [piece for piece in pieces if _contains(piece.across, across)]
+        parts, row, gap_stop = [], band.start, band.stop
+        for piece in sorted(usable, key=lambda piece: piece.start):
+            if piece.start > row:
+                gap_stop = min(piece.start, band.stop)
+                break
+            stop = min(piece.stop, band.stop)
+            if row < stop:
+                values = _narrowed(pieces[piece], piece.across, across)
+                if info.axis is not None:
+                    first = piece.start
+                    values = rows_of(values, info.axis, info.groups, row - first, stop - first)
+                parts.append(values)
+                row = stop
+        if row < band.stop:
+            raise MissingRows(Band(band.tensor, row, gap_stop))
+        return parts
+
+    def take(self, band: Band) -> NDArray[Any]:
+        """The band as one contiguous array."""
+        if (exact := self._pieces.get(band.tensor, {}).get(band)) is not None:
+            return exact
+        info = self._tensors[band.tensor]
+        if band.across and band.across.axis == info.axis:
+            whole = joined(self._parts(band, None), info.axis, info.groups)
+            return np.ascontiguousarray(_narrowed(whole, None, band.across))
+        parts = self._parts(band, band.across)
+        if info.axis is not None:
+            return np.asarray(joined(parts, info.axis, info.groups), order="C")
+        return np.asarray(combined(info.combine, parts) if info.combine else parts[0], order="C")

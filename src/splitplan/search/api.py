@@ -1,0 +1,168 @@
+"""Planning, as Python programs and the command call it."""
+
+import gc
+import math
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+from splitplan.errors import InputError, NoFitError, choose
+from splitplan.files import PathLike, refuse_overwrite
+from splitplan.graph.load import load_graph
+from splitplan.graph.source import InputShape
+from splitplan.hardware.catalog import Catalog
+from splitplan.hardware.cluster import Cluster, cluster_from_flags
+from splitplan.hardware.cluster_file import load_cluster
+from splitplan.planning.plan_file import (
+    Blueprint,
+    ModelEntry,
+    anchored,
+    load_blueprint,
+    save_blueprint,
+)
+from splitplan.planning.simulator import Simulator
+from splitplan.planning.workload import Workload
+from splitplan.progress import Progress
+from splitplan.search.baselines import LABELS, baseline_layouts
+from splitplan.search.cuts import even_layout
+from splitplan.search.search import best_layout
+from splitplan.search.summary import Summary, summarise
+from splitplan.search.what_if import WhatIf, what_if
+from splitplan.units import format_size
+
+STRATEGIES = ("best", "even", *LABELS)
+MAX_EFFORT = 1000
+
+
+@dataclass(frozen=True, repr=False)
+class Plan(Summary):
+    """The attributes are the JSON keys of `splitplan plan`. Every time is a prediction."""
+
+    _blueprint: Blueprint
+
+    def save(self, path: PathLike) -> None:
+        refuse_overwrite([path], self._blueprint.files)
+        save_blueprint(self._blueprint, path)
+
+    def what_if(self, *, effort: float = 1.0, progress: Progress | None = None) -> WhatIf:
+        simulator = Simulator(self._blueprint.workload, self._blueprint.cluster)
+        return what_if(simulator, self._blueprint.layout, effort, progress)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(Summary)}
+
+    def __repr__(self) -> str:
+        return (
+            f"<Plan of {self.model}: {len(self.stages)} stages, {self.latency_s:.4g} s predicted>"
+        )
+
+
+def blueprint_of(plan: Plan | PathLike) -> Blueprint:
+    return plan._blueprint if isinstance(plan, Plan) else load_blueprint(plan)
+
+
+def load_plan(path: PathLike) -> Plan:
+    """Open a saved plan and its model, and price it again."""
+    blueprint = load_blueprint(path)
+    simulator = Simulator(blueprint.workload, blueprint.cluster)
+    summary = summarise(
+        Path(blueprint.model.path).name,
+        simulator,
+        blueprint.layout,
+        baseline_layouts(simulator),
+        None,
+    )
+    return _with_warnings(Plan(**vars(summary), _blueprint=blueprint))
+
+
+def _with_warnings(result: Plan) -> Plan:
+    for assumption in result.assumptions:
+        warnings.warn(assumption, stacklevel=3)
+    return result
+
+
+def _refuse_overload(summary: Summary, strategy: str) -> None:
+    over = [d for d in summary.devices if d.peak_memory_bytes > (d.memory_limit_bytes or math.inf)]
+    if not over:
+        return
+    needs = "; ".join(
+        f"{d.name} needs {format_size(d.peak_memory_bytes)} ({format_size(d.weight_bytes)} of "
+        f"it weights) and has {format_size(d.memory_limit_bytes or 0)}"
+        for d in over[:4]
+    )
+    if strategy == "best":
+        raise NoFitError(
+            f"No plan found fits in memory. In the nearest, {needs}. Add memory or devices."
+        )
+    raise NoFitError(
+        f"The {strategy} strategy does not fit in memory: {needs}. "
+        "--strategy best searches for a plan that does."
+    )
+
+
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """A search keeps what it makes, so the garbage collector would only slow it down."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+@_without_collection()
+def plan_for(
+    model: ModelEntry,
+    workload: Workload,
+    cluster: Cluster,
+    strategy: str = "best",
+    effort: float = 1.0,
+    progress: Progress | None = None,
+) -> Plan:
+    simulator = Simulator(workload, cluster)
+    baselines = baseline_layouts(simulator)
+    fixed = baselines | {"even": even_layout(workload, len(cluster.devices))}
+    layout = fixed.get(strategy) or best_layout(simulator, baselines.values(), effort, progress)
+    summary = summarise(Path(model.path).name, simulator, layout, baselines, strategy)
+    _refuse_overload(summary, strategy)
+    return Plan(**vars(summary), _blueprint=Blueprint(model, workload, cluster, layout))
+
+
+def plan(
+    model: PathLike,
+    devices: str | Iterable[str] | None = None,
+    *,
+    cluster: PathLike | None = None,
+    bandwidth: str | float | Iterable[str | float] | None = None,
+    link_latency: str | float | None = None,
+    medium: str | None = None,
+    memory: str | int | Iterable[str | int] | None = None,
+    input_shape: InputShape = None,
+    strategy: str = "best",
+    effort: float = 1.0,
+    models: PathLike | None = None,
+    progress: Progress | None = None,
+) -> Plan:
+    """Plan a network on `devices`, or on a `cluster` file. The arguments are the command's."""
+    strategy = choose(strategy, STRATEGIES, "--strategy")
+    if not 0 <= effort <= MAX_EFFORT:
+        raise InputError(f"--effort: {effort} is not between 0 and {MAX_EFFORT}.")
+    flags = (bandwidth, link_latency, medium, memory)
+    if devices is not None and cluster is None:
+        members = cluster_from_flags(Catalog(models), devices, *flags)
+    elif cluster is not None and all(flag is None for flag in (devices, *flags)):
+        members = load_cluster(cluster, Catalog(models))
+    else:
+        raise InputError(
+            "Give either --devices, with --bandwidth, --link-latency, --medium and --memory as "
+            "needed, or --cluster alone."
+        )
+    graph, source = load_graph(model, input_shape)
+    shapes = {name: graph.tensors[name].dims for name in graph.inputs}
+    entry = ModelEntry(anchored(model, Path.cwd()), source.sha256, source.weights_sha256(), shapes)
+    return _with_warnings(plan_for(entry, Workload(graph), members, strategy, effort, progress))

@@ -1,0 +1,290 @@
+"""A plan's predicted figures and its reasons."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass, replace
+
+from splitplan.hardware.cluster import thread_mismatches
+from splitplan.operators.registry import type_of
+from splitplan.planning.layout import Layout
+from splitplan.planning.simulator import Outcome, Simulator
+from splitplan.planning.workload import Workload
+from splitplan.schedule.steps import Span
+from splitplan.search.baselines import LABELS
+from splitplan.search.bound import lower_bound_s
+from splitplan.search.labels import PlacementNote, axis_label, note_of
+from splitplan.units import format_duration
+
+WORTHWHILE_SPEEDUP = 1.05
+
+
+@dataclass(frozen=True)
+class DeviceSummary:
+    name: str
+    model: str
+    bandwidth_bps: float
+    compute_s: float
+    sent_bytes: int
+    peak_memory_bytes: int
+    weight_bytes: int
+    activation_bytes: int
+    buffer_bytes: int
+    memory_limit_bytes: int | None
+
+
+@dataclass(frozen=True)
+class StageSummary:
+    """`rows` is by device, in the cluster's order, and counts along what `axis` names."""
+
+    first_node: str
+    last_node: str
+    nodes: int
+    rows: tuple[int, ...]
+    start_s: float
+    end_s: float
+    axis: str
+    placements: list[PlacementNote]
+
+
+@dataclass(frozen=True)
+class Baseline:
+    name: str
+    label: str
+    latency_s: float
+    speedup: float
+    fits_memory: bool
+
+
+@dataclass(frozen=True)
+class BarrierNote:
+    node: str
+    type: str
+    reason: str
+
+
+@dataclass(frozen=True, repr=False)
+class Summary:
+    model: str
+    input_shapes: dict[str, tuple[int, ...]]
+    latency_s: float
+    single_device_s: float
+    speedup: float
+    lower_bound_s: float
+    split_flops_fraction: float
+    reason: str
+    losses_s: dict[str, float]
+    baselines: list[Baseline]
+    order: tuple[int, ...]
+    stages: list[StageSummary]
+    devices: list[DeviceSummary]
+    barriers: list[BarrierNote]
+    timeline: list[Span]
+    published_models: tuple[str, ...]
+    assumptions: list[str]
+
+    def headline(self) -> str:
+        gap = (
+            f", {self.latency_s / self.lower_bound_s - 1:.0%} above the bound"
+            if self.lower_bound_s
+            else ""
+        )
+        gain = f"{self.speedup:.2f}× the best single device"
+        return f"Predicted {format_duration(self.latency_s)}: {gain}{gap}."
+
+    def ranking(self) -> list[tuple[str, float]]:
+        """The plan, the baselines and the bound, each with its latency."""
+        others = [
+            (b.label if b.fits_memory else f"{b.label}, over memory", b.latency_s)
+            for b in self.baselines
+        ]
+        return [("This plan", self.latency_s), *others, ("Lower bound", self.lower_bound_s)]
+
+
+def _split_fraction(simulator: Simulator, outcome: Outcome) -> float:
+    shards = (shard for own in outcome.lowered.shards for shard in own)
+    bands = {band for shard in shards for band in shard.regions.computed}
+    parts = Counter(recipe.index for recipe, rows in bands if rows.height < recipe.rows)
+    flops = simulator.workload.flops
+    return sum(flops[index] for index, count in parts.items() if count > 1) / max(1, sum(flops))
+
+
+def _losses_s(simulator: Simulator, layout: Layout, outcome: Outcome) -> dict[str, float]:
+    """What each cause adds to a perfect split, found by taking the causes away in turn."""
+    cluster = simulator.cluster
+    wide = replace(
+        cluster, devices=tuple(replace(d, bandwidth_bps=math.inf) for d in cluster.devices)
+    )
+    wide_s, instant_s = (
+        simulator.on(other).run(layout).latency_s
+        for other in (wide, replace(wide, link_latency_s=0))
+    )
+    speeds = 1 / simulator.whole_s
+    balanced_s = (
+        sum(speeds[c.device] * (c.end_s - c.start_s) for c in outcome.computes) / speeds.sum()
+    )
+    losses = {
+        "bandwidth": outcome.latency_s - wide_s,
+        "link latency": wide_s - instant_s,
+        "idle devices and uneven rows": instant_s - balanced_s,
+        "recomputed halos and calls": balanced_s - 1 / speeds.sum(),
+    }
+    return {cause: max(0.0, float(loss)) for cause, loss in losses.items()}
+
+
+def _mostly_uncuttable(workload: Workload) -> bool:
+    cuttable = 0
+    for index, node in enumerate(workload.graph.nodes):
+        cuts = [placements[node.outputs[0]].cut for placements in workload.ways.placements.values()]
+        if any(workload.recipes.get(index, cut).cut for cut in cuts):
+            cuttable += workload.flops[index]
+    return 2 * cuttable < sum(workload.flops)
+
+
+def _limits(workload: Workload, losses_s: dict[str, float]) -> str:
+    if _mostly_uncuttable(workload):
+        return "Most of the work cannot be cut: it is in barriers."
+    ranked = sorted(losses_s.items(), key=lambda item: -item[1])
+    causes = ", ".join(f"{cause} {format_duration(loss)}" for cause, loss in ranked if loss > 1e-6)
+    return f"What limits it, against a perfect split: {causes or 'nothing'}."
+
+
+def _searched_reason(
+    workload: Workload, latency_s: float, baselines: list[Baseline], limits: str
+) -> str:
+    """Only a search has seen enough layouts to speak of splitting as such."""
+    single = baselines[0]
+    too_large = [other for other in baselines if not other.fits_memory]
+    if not single.fits_memory and latency_s > single.latency_s:
+        return "Memory limits the plan: it is split so as to fit, not to be faster."
+    if any(WORTHWHILE_SPEEDUP * other.latency_s <= latency_s for other in too_large):
+        return "Memory limits the plan: a baseline is faster, and does not fit."
+    if single.latency_s >= WORTHWHILE_SPEEDUP * latency_s or _mostly_uncuttable(workload):
+        return limits
+    if too_large:
+        return "Splitting does not pay here within the memory limits, which rule out some splits."
+    return "Splitting does not pay here: exchanges and calls cost about what they save, or more."
+
+
+def _fixed_reason(strategy: str | None, outcome: Outcome, single: Baseline, limits: str) -> str:
+    """Of a layout that was named or loaded: another may do far better."""
+    subject = f"The {strategy} strategy" if strategy else "This saved plan"
+    rival = "the best single device" if single.fits_memory else "a single device with enough memory"
+    advice = "Other splits may be faster: --strategy best searches for them."
+    if len({computed.device for computed in outcome.computes}) == 1:
+        return f"{subject} computes on one device. {advice}"
+    if single.latency_s < outcome.latency_s:
+        return f"{subject} is slower than {rival}. {limits} {advice}"
+    if single.latency_s < WORTHWHILE_SPEEDUP * outcome.latency_s:
+        return f"{subject} gains little on {rival}. {limits} {advice}"
+    if strategy:
+        return f"{subject} beats {rival}. {limits} {advice}"
+    return limits
+
+
+def _reason(
+    workload: Workload,
+    strategy: str | None,
+    outcome: Outcome,
+    baselines: list[Baseline],
+    losses_s: dict[str, float],
+) -> str:
+    if len(outcome.lowered.schedule) == 1:
+        return "There is one device, so nothing is split."
+    limits = _limits(workload, losses_s)
+    if strategy == "best":
+        return _searched_reason(workload, outcome.latency_s, baselines, limits)
+    return _fixed_reason(strategy, outcome, baselines[0], limits)
+
+
+def _devices(simulator: Simulator, outcome: Outcome) -> list[DeviceSummary]:
+    summaries = []
+    for index, device in enumerate(simulator.cluster.devices):
+        peak = simulator.memory.peak(index, outcome.lowered)
+        sent = [t.send.message for t in outcome.transfers if t.sender == index]
+        summaries.append(
+            DeviceSummary(
+                name=device.name,
+                model=device.model.name,
+                bandwidth_bps=device.bandwidth_bps,
+                compute_s=sum(c.end_s - c.start_s for c in outcome.computes if c.device == index),
+                sent_bytes=sum(outcome.lowered.message_bytes[message] for message in sent),
+                peak_memory_bytes=peak.total,
+                weight_bytes=peak.weights,
+                activation_bytes=peak.activations,
+                buffer_bytes=peak.buffers,
+                memory_limit_bytes=device.memory_bytes,
+            )
+        )
+    return summaries
+
+
+def _stages(simulator: Simulator, layout: Layout, outcome: Outcome) -> list[StageSummary]:
+    workload, nodes, summaries = simulator.workload, simulator.graph.nodes, []
+    times = [list[float]() for _ in layout.stages]
+    for computed in outcome.computes:
+        times[computed.stage] += computed.start_s, computed.end_s
+    shards = {step.stage: shard for _, step, shard in outcome.lowered.computes()}
+    for index, (stage, moments) in enumerate(zip(layout.stages, times, strict=True)):
+        placements = workload.provision(stage.start, stage.stop, stage.way).placements
+        summaries.append(
+            StageSummary(
+                first_node=nodes[stage.start].name,
+                last_node=nodes[stage.stop - 1].name,
+                nodes=stage.stop - stage.start,
+                rows=tuple(rows for _, rows in sorted(zip(layout.order, stage.rows, strict=True))),
+                start_s=min(moments),
+                end_s=max(moments),
+                axis=axis_label(workload, stage, shards[index].regions),
+                placements=[note_of(name, p, stage) for name, p in placements.items()],
+            )
+        )
+    return summaries
+
+
+def _barriers(workload: Workload) -> list[BarrierNote]:
+    nodes = workload.graph.nodes
+    return [
+        BarrierNote(nodes[index].name, type_of(nodes[index]), reason)
+        for index, reason in workload.ways.barriers.items()
+    ]
+
+
+def summarise(
+    model: str,
+    simulator: Simulator,
+    layout: Layout,
+    others: dict[str, Layout],
+    strategy: str | None,
+) -> Summary:
+    """`strategy` is None for a saved plan, whose file does not say how it was found."""
+    graph, outcome = simulator.graph, simulator.run(layout)
+    outcomes = {name: simulator.run(other) for name, other in others.items()}
+    single_s = outcomes["single"].latency_s
+
+    def speedup(result: Outcome) -> float:
+        return single_s / result.latency_s if result.latency_s else 1.0
+
+    baselines = [
+        Baseline(name, LABELS[name], other.latency_s, speedup(other), not simulator.overload(other))
+        for name, other in outcomes.items()
+    ]
+    losses_s = _losses_s(simulator, layout, outcome)
+    return Summary(
+        model=model,
+        input_shapes={name: graph.tensors[name].dims for name in graph.inputs},
+        latency_s=outcome.latency_s,
+        single_device_s=single_s,
+        speedup=speedup(outcome),
+        lower_bound_s=lower_bound_s(simulator),
+        split_flops_fraction=_split_fraction(simulator, outcome),
+        reason=_reason(simulator.workload, strategy, outcome, baselines, losses_s),
+        losses_s=losses_s,
+        baselines=baselines,
+        order=layout.order,
+        stages=_stages(simulator, layout, outcome),
+        devices=_devices(simulator, outcome),
+        barriers=_barriers(simulator.workload),
+        timeline=outcome.timeline(),
+        published_models=simulator.cluster.published_models,
+        assumptions=thread_mismatches(simulator.cluster.devices),
+    )

@@ -1,0 +1,1 @@
+"""Tensor files, for `compare`, `verify` and `run` alike."""
