@@ -31,7 +31,12 @@ def _hardware_files(arguments: dict[str, Any]) -> list[PathLike | None]:
 @click.option("--medium", metavar="switched|shared", help="Wi-Fi is shared.  [default: switched]")
 @click.option("--memory", metavar="SIZE", help="One limit, or one for each device, as in 512MiB.")
 @click.option("--cluster", metavar="FILE.toml", help="Take all of the above from a file.")
+@click.option("--wire", default="exact", metavar="exact|fp16|int8", help="How floats travel.")
 @common.input_shape_option
+@click.option("--image", metavar="rgb|bgr|gray", help="Take 8-bit pictures, in the model's order.")
+@click.option("--mean", metavar="M[,M,M]", help="The model sees (pixel / 255 - mean) / std.")
+@click.option("--std", metavar="S[,S,S]", help="See --mean.  [defaults: 0 and 1]")
+@click.option("--fit", metavar="stretch|crop|letterbox", help="For a picture of another size.")
 @click.option(
     "--strategy", default="best", show_default=True, help=f"One of {', '.join(STRATEGIES)}."
 )

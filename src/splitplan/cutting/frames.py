@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -14,13 +14,17 @@ from splitplan.compare.api import load_stored
 from splitplan.errors import InputError, suggestion
 from splitplan.files import PathLike
 from splitplan.graph.network import Graph, Tensor
+from splitplan.graph.picture import PREFIX as PICTURE
 from splitplan.tensors.archive import Opener, is_collection, members
 from splitplan.tensors.encoding import Encoding
+from splitplan.tensors.pictures import fitted
 from splitplan.tensors.storage import Storage, from_path
 from splitplan.units import format_shape, format_size
 
 Frame = dict[str, NDArray[Any]]
 FrameLike = PathLike | ArrayLike | Mapping[str, ArrayLike] | None
+T = TypeVar("T")
+_MAX_PICTURE_VALUES = 2**29
 _UNNAMED = "arr_0"
 """What `np.savez` calls an array that was given no name."""
 
@@ -70,14 +74,26 @@ def _check_shape(shape: tuple[int, ...], tensor: Tensor, origin: str) -> None:
         )
 
 
-def _read(storage: Storage, tensor: Tensor, origin: str) -> NDArray[Any]:
+def _takes_picture(tensor: Tensor, graph: Graph) -> bool:
+    return graph.picture is not None and tensor.name.startswith(PICTURE)
+
+
+def _renamed(named: Mapping[str, T], graph: Graph) -> dict[str, T]:
+    """A picture may be given under the name of the model's input that it stands for."""
+    return {PICTURE + n if f"{PICTURE}{n}" in graph.inputs else n: v for n, v in named.items()}
+
+
+def _read(storage: Storage, tensor: Tensor, graph: Graph, origin: str) -> NDArray[Any]:
     if storage.shape is None:
         if _takes_strings(tensor):
             raise InputError(f"Input {tensor.name} takes strings. Save {origin} as .npy.")
         if storage.looks_like_text and storage.size_bytes != tensor.size * tensor.dtype.itemsize:
             raise InputError(f"{origin} looks like text, not a tensor. Save its values as .npy.")
         return load_stored(storage, Encoding(tensor.dtype.name), tensor.dims)
-    _check_shape(storage.shape, tensor, origin)  # before a file of any size is loaded
+    if not _takes_picture(tensor, graph):
+        _check_shape(storage.shape, tensor, origin)  # before a file of any size is loaded
+    elif math.prod(storage.shape) > _MAX_PICTURE_VALUES:
+        raise InputError(f"{origin} is above the limit of {_MAX_PICTURE_VALUES:,} values.")
     if not storage.holds_strings:
         return load_stored(storage, Encoding(), None)
     content = np.empty(storage.size_bytes, np.uint8)
@@ -101,6 +117,7 @@ def _openers(path: PathLike, graph: Graph, stack: ExitStack) -> dict[str, Opener
     nameless = _UNNAMED in named or not str(path).lower().endswith(".npz")
     if nameless and len(named) == len(graph.inputs) == 1:
         return dict(zip(graph.inputs, named.values(), strict=True))
+    named = _renamed(named, graph)
     _check_names(named, graph, str(path))
     return named
 
@@ -108,13 +125,14 @@ def _openers(path: PathLike, graph: Graph, stack: ExitStack) -> dict[str, Opener
 def _from_file(path: PathLike, graph: Graph) -> Frame:
     with ExitStack() as stack:
         return {
-            name: _read(opener(stack), graph.tensors[name], str(path))
+            name: _read(opener(stack), graph.tensors[name], graph, str(path))
             for name, opener in _openers(path, graph, stack).items()
         }
 
 
 def _from_values(given: ArrayLike | Mapping[str, ArrayLike], graph: Graph, origin: str) -> Frame:
     named = given if isinstance(given, Mapping) else {_only_input(graph, origin): given}
+    named = _renamed(named, graph)
     _check_names(named, graph, origin)
     try:
         return {name: np.asarray(values) for name, values in named.items()}
@@ -135,7 +153,12 @@ def _as_strings(values: NDArray[Any], tensor: Tensor, origin: str) -> NDArray[An
     return np.array([str(item) for item in items], object).reshape(tensor.dims)
 
 
-def _conformed(values: NDArray[Any], tensor: Tensor, origin: str) -> NDArray[Any]:
+def _conformed(values: NDArray[Any], tensor: Tensor, graph: Graph, origin: str) -> NDArray[Any]:
+    if graph.picture and _takes_picture(tensor, graph):
+        height, width, channels = tensor.dims[-3:]
+        return fitted(values, height, width, channels, graph.picture.fit, origin).reshape(
+            tensor.dims
+        )
     _check_shape(values.shape, tensor, origin)
     if _takes_strings(tensor):
         return _as_strings(values, tensor, origin)
@@ -157,7 +180,9 @@ def _frame(graph: Graph, given: FrameLike) -> Frame:
     else:
         origin = "The frame"
         arrays = _from_values(given, graph, origin)
-    return {name: _conformed(arrays[name], tensor, origin) for name, tensor in inputs.items()}
+    return {
+        name: _conformed(arrays[name], tensor, graph, origin) for name, tensor in inputs.items()
+    }
 
 
 def make_frame(graph: Graph, given: FrameLike) -> Frame:

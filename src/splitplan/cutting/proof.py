@@ -140,7 +140,7 @@ class Proof:
             name: Region(recipe.cut, rows)
             for recipe, rows in shard.regions.computed
             for name in recipe.node.outputs
-            if name in made and self._graph.tensors[name].holds_array
+            if name in made and self._reference.has(name)
         }
 
     def _examine(self, shards: list[_Fed]) -> None:

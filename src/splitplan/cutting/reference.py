@@ -29,11 +29,17 @@ class Reference:
     def __init__(self, workload: Workload) -> None:
         self._workload, self._graph = workload, workload.graph
         self._original = workload.graph.constants.original.graph
+        self._made = {name for node in self._original.node for name in node.output}
         self._between = {
             node.outputs[0]: index
             for index, node in enumerate(self._graph.nodes)
             if node.outputs[0] not in node.proto.output
         }
+
+    def has(self, name: str) -> bool:
+        """A reader's own copy of a dequantised tensor is not in the model."""
+        known = name in self._made or name in self._between
+        return known and self._graph.tensors[name].holds_array
 
     def tensors(self, wanted: Sequence[str], given: Feeds, *, optimise: bool = False) -> Feeds:
         between = [name for name in wanted if name in self._between]

@@ -2,11 +2,14 @@
 
 from splitplan.files import PathLike
 from splitplan.graph.network import Graph
+from splitplan.graph.picture import Picture
 from splitplan.graph.resolve import resolve
 from splitplan.graph.source import InputShape, Source, open_source, parse_input_shapes
 
 
-def load_graph(model: PathLike, input_shape: InputShape = None) -> tuple[Graph, Source]:
+def load_graph(
+    model: PathLike, input_shape: InputShape = None, picture: Picture | None = None
+) -> tuple[Graph, Source]:
     shapes = parse_input_shapes(input_shape)
     source = open_source(model, shapes)
-    return resolve(source, shapes), source
+    return resolve(source, shapes, picture), source

@@ -4,13 +4,16 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from onnx import NodeProto, TypeProto
 
 from splitplan.graph.constants import Constants
 from splitplan.graph.protos import unused_prefix
+
+if TYPE_CHECKING:
+    from splitplan.graph.picture import Picture
 
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 _ARRAY_TYPES = set(map(np.dtype, (*_INTEGERS, "bool", "float16", "float32", "float64", "object")))
@@ -74,6 +77,7 @@ class Graph:
     outputs: list[str]
     constants: Constants
     constant_makers: Mapping[str, Node]
+    picture: "Picture | None" = None
 
     @cached_property
     def unused_prefix(self) -> str:

@@ -10,6 +10,7 @@ from onnx import ModelProto, NodeProto, TypeProto, helper
 from splitplan.errors import InputError, suggestion
 from splitplan.graph.constants import Constants
 from splitplan.graph.network import Graph, Node
+from splitplan.graph.picture import Picture, take_pictures
 from splitplan.graph.protos import STANDARD_DOMAINS, inputs_of, needed_in_order
 from splitplan.graph.shapes import Resolver, declared_dims
 from splitplan.graph.source import Shapes, Source
@@ -115,8 +116,20 @@ def _contributing(nodes: list[Node], outputs: list[str]) -> list[Node]:
     return kept[::-1]
 
 
-def resolve(source: Source, shapes: Shapes) -> Graph:
+def _with_pictures(model: ModelProto, shapes: Shapes, picture: Picture) -> Shapes:
+    """Change the model to take pictures, and return the shapes of its other inputs."""
+    resolver = Resolver(Constants(model, lambda weight: weight))
+    inputs = [resolver.tensors[name] for name in _define_inputs(model, shapes, resolver)]
+    take_pictures(model, inputs, picture)
+    ports = {port.name for port in model.graph.input}
+    return {tensor.name: tensor.dims for tensor in inputs if tensor.name in ports}
+
+
+def resolve(source: Source, shapes: Shapes, picture: Picture | None = None) -> Graph:
+    """With a `picture`, the source's own model is changed."""
     model = _flattened(source.proto)
+    if picture:
+        shapes = _with_pictures(model, shapes, picture)
     if len(model.graph.node) > MAX_NODES:
         raise InputError(f"The model has more than the limit of {MAX_NODES:,} nodes.")
     declared = {value.name: value.type for value in model.graph.output}
@@ -141,4 +154,4 @@ def resolve(source: Source, shapes: Shapes) -> Graph:
             nodes.append(Node(_fresh(name, taken), "Identity", copy, {}, [name], [name]))
     if not nodes:
         raise InputError("The model computes nothing.")
-    return Graph(nodes, resolver.tensors, inputs, outputs, constants, makers)
+    return Graph(nodes, resolver.tensors, inputs, outputs, constants, makers, picture)

@@ -4,6 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Literal
 
 from splitplan.errors import InputError, choose
 from splitplan.hardware.catalog import Catalog
@@ -41,6 +42,8 @@ class Cluster:
     devices: tuple[Device, ...]
     link_latency_s: float
     medium: str = "switched"
+    wire: Literal["exact", "fp16", "int8"] = "exact"
+    """The smallest form in which float tensors may travel."""
 
     @property
     def published_models(self) -> tuple[str, ...]:

@@ -10,12 +10,17 @@ from splitplan.planning.workload import Workload
 
 
 class Stage(NamedTuple):
-    """Nodes `start` up to `stop`, and each band's rows along the axis of its `way`, top first."""
+    """Nodes `start` up to `stop`, and each band's rows along the axis of its `way`, top first.
+
+    With a `border`, a device first computes so many rows beside each neighbour, and the rest of its
+    band while those travel.
+    """
 
     start: int
     stop: int
     rows: tuple[int, ...]
     way: Way = Way.ROWS
+    border: int = 0
 
     @property
     def shared(self) -> bool:
@@ -50,7 +55,7 @@ def fault(workload: Workload, stage: Stage, leader_place: int) -> str | None:
     """Why the stage cannot run, if it cannot."""
     nodes = workload.graph.nodes
     if not workload.may_cut[stage.stop]:
-        return "it ends where a value cannot be sent, such as one whose shape depends on the data"
+        return "it ends inside an 8-bit unit, or where a value cannot be sent"
     if stage.start < workload.away_from[stage.stop] and stage.rows[leader_place] < sum(stage.rows):
         return f"node {nodes[workload.away_from[stage.stop] - 1].name} needs the first device"
     if stage.start < workload.shared_from[stage.stop] and stage.shared:

@@ -13,6 +13,7 @@ from splitplan.errors import InputError
 from splitplan.files import PathLike, read_text, write_file
 from splitplan.formats import Format
 from splitplan.graph.network import Graph
+from splitplan.graph.picture import Picture
 from splitplan.graph.resolve import resolve
 from splitplan.graph.source import is_builtin, is_module, open_source, parse_input_shapes
 from splitplan.hardware.cluster import Cluster, check_cluster
@@ -22,20 +23,21 @@ from splitplan.planning.workload import Workload
 from splitplan.schedule.steps import LEADER
 
 FORMAT_VERSIONS = (1, 2)
-"""Format 2 adds `along`. A plan of rows alone is still written as format 1."""
+"""A plan that needs nothing of format 2 is written as format 1."""
 _MAX_FILE_BYTES = 2**26
 _Along = Literal["rows", "channels", "sums"]
 _ALONG: dict[Way, _Along] = {Way.ROWS: "rows", Way.CHANNELS: "channels", Way.SUMS: "sums"}
 _Count = Annotated[int, msgspec.Meta(ge=0)]
 
 
-class ModelEntry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class ModelEntry(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     """In a file, `path` is relative to the plan; in memory it is absolute."""
 
     path: str
     sha256: str
     weights_sha256: str | None
     input_shapes: dict[str, tuple[int, ...]]
+    picture: Picture | None = None
 
 
 class _StageEntry(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
@@ -43,6 +45,7 @@ class _StageEntry(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True
     last_node: str
     rows: tuple[_Count, ...]
     along: _Along = "rows"
+    border: _Count = 0
 
 
 class _PlanEntry(msgspec.Struct, forbid_unknown_fields=True):
@@ -103,6 +106,12 @@ def anchored(model: PathLike, folder: Path) -> str:
     return os.path.abspath(folder / model) if model_file(model) else str(model)  # noqa: PTH100
 
 
+def _oldest_format(blueprint: Blueprint) -> int:
+    plain = all(stage.way is Way.ROWS and not stage.border for stage in blueprint.layout.stages)
+    eight_bits = blueprint.workload.in_units or blueprint.model.picture
+    return 1 if plain and not eight_bits and blueprint.cluster.wire == "exact" else 2
+
+
 def save_blueprint(blueprint: Blueprint, path: PathLike) -> None:
     model, layout, nodes = blueprint.model, blueprint.layout, blueprint.graph.nodes
     if file := model_file(model.path):
@@ -112,13 +121,15 @@ def save_blueprint(blueprint: Blueprint, path: PathLike) -> None:
             model, path=f"./{relative}" if is_builtin(relative) else relative
         )
     entry = _PlanEntry(
-        1 if all(stage.way is Way.ROWS for stage in layout.stages) else 2,
+        _oldest_format(blueprint),
         model,
         blueprint.cluster,
         tuple(blueprint.cluster.devices[device].name for device in layout.order),
         layout.via_leader,
         [
-            _StageEntry(nodes[s.start].name, nodes[s.stop - 1].name, s.rows, _ALONG[s.way])
+            _StageEntry(
+                nodes[s.start].name, nodes[s.stop - 1].name, s.rows, _ALONG[s.way], s.border
+            )
             for s in layout.stages
         ],
     )
@@ -152,7 +163,7 @@ def _stage(item: _StageEntry, start: int, stop: int, workload: Workload) -> Stag
     way = Way[item.along.upper()]
     provision, total = workload.provision(start, stop, way), sum(item.rows)
     if total == provision.height:
-        return Stage(start, stop, item.rows, way)
+        return Stage(start, stop, item.rows, way, item.border)
     lengths = {size for name in provision.placements for size in workload.graph.tensors[name].dims}
     if total and (total in lengths or total == max(item.rows)):
         return fitted(workload, start, stop, item.rows, way)
@@ -207,7 +218,8 @@ def load_blueprint(path: PathLike) -> Blueprint:
     if source.sha256 != model.sha256 or weights not in (None, model.weights_sha256):
         raise InputError(f"{model.path} has changed since {path} was planned. Plan again.")
     try:
-        workload = Workload(resolve(source, parse_input_shapes(shapes)))
+        graph = resolve(source, parse_input_shapes(shapes), model.picture)
+        workload = Workload(graph, units=entry.format > 1)
     except InputError as error:
         raise InputError(f"{path}: its input_shapes do not suit the model. {error}") from None
     return Blueprint(model, workload, entry.cluster, _layout(entry, workload, path))

@@ -69,8 +69,10 @@ def _table(
 
 
 class Recipes:
-    def __init__(self, graph: Graph) -> None:
-        self.graph = graph
+    """`inside_units` names the float tensors within 8-bit units, which the engine never makes."""
+
+    def __init__(self, graph: Graph, inside_units: set[str]) -> None:
+        self.graph, self.inside_units = graph, inside_units
         self.sites = [Site(node, graph) for node in graph.nodes]
         self.works = [work_of(site) for site in self.sites]
         warn_of_uncounted(graph, self.works)

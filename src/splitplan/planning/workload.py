@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from splitplan.graph.network import Graph
 from splitplan.operators.regions import Axis, Rows, Terms
 from splitplan.operators.registry import in_steps
+from splitplan.operators.units import in_units, inside_units
 from splitplan.planning.placement import ALL, UNSPLIT, Placement, Region
 from splitplan.planning.recipes import Recipes
 from splitplan.planning.walk import Regions, trace_back
@@ -27,9 +28,14 @@ class Provision(NamedTuple):
 
 
 class Workload:
-    def __init__(self, graph: Graph) -> None:
-        self.graph = in_steps(graph)
-        self.recipes = Recipes(self.graph)
+    """Without `units`, a QDQ model's nodes stay in their order, as plans of format 1 have them."""
+
+    def __init__(self, graph: Graph, *, units: bool = True) -> None:
+        regrouped = in_units(graph) if units else graph
+        self.in_units = regrouped is not graph
+        self.graph = in_steps(regrouped)
+        self._inside = inside_units(self.graph) if self.in_units else set()
+        self.recipes = Recipes(self.graph, self._inside)
         self.ways = Ways(self.recipes)
         self.provision = lru_cache(REMEMBERED)(self._provision)
         self.flops = [work.flops for work in self.recipes.works]
@@ -96,11 +102,12 @@ class Workload:
 
     @cached_property
     def may_cut(self) -> list[bool]:
-        """For each place between nodes, whether all that is alive there can be sent."""
+        """For each place between nodes, whether all that is alive there may be sent."""
         graph, allowed, blocked_until = self.graph, [True], 0
         for index, node in enumerate(graph.nodes):
             for name in node.outputs:
-                if not graph.tensors[name].can_travel and name not in graph.outputs:
+                stuck = not graph.tensors[name].can_travel and name not in graph.outputs
+                if stuck or name in self._inside:
                     blocked_until = max(blocked_until, graph.last_use[name])
             allowed.append(index >= blocked_until)
         return allowed

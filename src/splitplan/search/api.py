@@ -5,13 +5,14 @@ import math
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast, get_args
 
 from splitplan.errors import InputError, NoFitError, choose
 from splitplan.files import PathLike, refuse_overwrite
 from splitplan.graph.load import load_graph
+from splitplan.graph.picture import Numbers, model_input_shapes, parse_picture
 from splitplan.graph.source import InputShape
 from splitplan.hardware.catalog import Catalog
 from splitplan.hardware.cluster import Cluster, cluster_from_flags
@@ -26,6 +27,7 @@ from splitplan.planning.plan_file import (
 from splitplan.planning.simulator import Simulator
 from splitplan.planning.workload import Workload
 from splitplan.progress import Progress
+from splitplan.schedule.wire import Wire
 from splitplan.search.baselines import LABELS, baseline_layouts
 from splitplan.search.cuts import even_layout
 from splitplan.search.search import best_layout
@@ -147,6 +149,11 @@ def plan(
     effort: float = 1.0,
     models: PathLike | None = None,
     progress: Progress | None = None,
+    wire: str = "exact",
+    image: str | None = None,
+    mean: Numbers = None,
+    std: Numbers = None,
+    fit: str | None = None,
 ) -> Plan:
     """Plan a network on `devices`, or on a `cluster` file. The arguments are the command's."""
     strategy = choose(strategy, STRATEGIES, "--strategy")
@@ -162,7 +169,9 @@ def plan(
             "Give either --devices, with --bandwidth, --link-latency, --medium and --memory as "
             "needed, or --cluster alone."
         )
-    graph, source = load_graph(model, input_shape)
-    shapes = {name: graph.tensors[name].dims for name in graph.inputs}
-    entry = ModelEntry(anchored(model, Path.cwd()), source.sha256, source.weights_sha256(), shapes)
+    members = replace(members, wire=cast(Wire, choose(wire, get_args(Wire), "--wire")))
+    picture = parse_picture(image, mean, std, fit)
+    graph, source = load_graph(model, input_shape, picture)
+    hashes = source.sha256, source.weights_sha256()
+    entry = ModelEntry(anchored(model, Path.cwd()), *hashes, model_input_shapes(graph), picture)
     return _with_warnings(plan_for(entry, Workload(graph), members, strategy, effort, progress))

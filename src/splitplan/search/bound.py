@@ -41,7 +41,7 @@ class _Mask(NamedTuple):
 
 
 def _work_that_matters(workload: Workload, way: Way) -> NDArray[np.float64]:
-    """For each node, the work in the rows that an output depends on. Strides and crops skip some."""
+    """Each node's work in the rows that an output depends on. Strides and crops skip some."""
     graph, walk = workload.graph, Walk[Any](workload.recipes)
     for name in graph.outputs:
         walk.require(name, None, _Mask(np.ones(1, bool)))

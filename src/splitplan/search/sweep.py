@@ -101,7 +101,7 @@ class _Sweep:
             slice(self.waits.home, self.waits.home + 1),
         )
         self._earliest = np.array(
-            [self._earliest_starts(workload, option) for option in self._every]
+            [self._earliest_starts(workload, option) for option in range(len(options))]
         ).T
         shape = (len(order), tuning.window, len(options))
         # Each slot follows one end of stage; the oldest slot is reused for the newest end.
@@ -205,7 +205,7 @@ class _Sweep:
             tensor, self.waits.lie(tensor.name, start), cut, spans, EVERY
         )
         shared = np.broadcast_to(~self.waits.lone, own.shape)
-        return np.where(shared[pick], own[pick], lacking)
+        return np.asarray(np.where(shared[pick], own[pick], lacking))
 
     def gather_s(self, names: Sequence[str], stop: int) -> Floats:
         """For each way that these tensors may lie, the time to bring them to the leader."""

@@ -45,8 +45,8 @@ class Waits:
         byte_s = np.array([[[8 / cluster.devices[device].bandwidth_bps]] for device in order])
         uplink_s = (shares / RESOLUTION * byte_s).max(0)
         self._uplink_s, self._byte_s = (
-            np.float32(uplink_s),
-            np.float32(np.maximum(byte_s, uplink_s)),
+            uplink_s.astype(np.float32),
+            np.maximum(byte_s, uplink_s).astype(np.float32),
         )
         self._latency_s, self._shared = cluster.link_latency_s, cluster.medium == "shared"
         self._bounds = np.pad(shares.cumsum(0), [(1, 0), (0, 0), (0, 0)])
