@@ -20,7 +20,7 @@ from splitplan.graph.source import InputShape
 from splitplan.hardware.catalog import FOLDER_NAME, model_files
 from splitplan.hardware.cluster import Cluster, check_threads
 from splitplan.hardware.cluster_file import format_cluster, load_cluster
-from splitplan.hardware.latency import TERMS
+from splitplan.hardware.latency import INT8_TERMS, TERMS, WIRE_FLOPS
 from splitplan.hardware.latency_file import format_latency_model
 from splitplan.planning.plan_file import files_of_model
 from splitplan.progress import Progress
@@ -119,7 +119,8 @@ def _fit_measured(name: str, samples: list[Sample], where: str, version: str, th
     facts |= {"engine": f"ONNX Runtime {version}, CPU", "threads": str(threads)}
     # Sending or receiving a message is, like a call, mostly Python on cold caches.
     steps = ("calls", "messages")
-    return fit(name, samples, [steps, *((term,) for term in TERMS if term not in steps)], facts)
+    others = [(term,) for term in TERMS if term not in (*steps, *INT8_TERMS, *WIRE_FLOPS)]
+    return fit(name, samples, [steps, *others], facts)
 
 
 def _survey(

@@ -19,6 +19,27 @@ FLOP_TERMS = (
 )
 """Kinds of FLOPs. A model without a price for one charges its overall slope."""
 
+INT8_TERMS = (
+    "int8_conv_flops",
+    "int8_pointwise_flops",
+    "int8_depthwise_flops",
+    "int8_stem_flops",
+    "int8_matmul_flops",
+    "int8_conv_io_elements",
+    "int8_conv_weights",
+    "int8_matmul_weights",
+    "int8_pool_reads",
+    "int8_elementwise_elements",
+    "int8_copy_elements",
+    "int8_reordered_elements",
+)
+"""The work of 8-bit kernels. A model without a price for one charges that of its float twin."""
+
+FLOAT_TWINS = {term: term.removeprefix("int8_") for term in INT8_TERMS}
+
+WIRE_FLOPS = {"encoded_elements": 240, "decoded_elements": 120}
+"""Values converted for the wire. A model without a price for one charges so many FLOPs."""
+
 TERMS = (
     *FLOP_TERMS,
     "conv_border_flops",
@@ -50,6 +71,8 @@ TERMS = (
     "edge_elements",
     "trimmed_elements",
     "reordered_elements",
+    *INT8_TERMS,
+    *WIRE_FLOPS,
 )
 
 SLOPE_UNIT_S = 1e-10
@@ -86,6 +109,10 @@ class LatencyModel:
             return self.prices_s[term]
         if term == "calls":
             return self.intercept_s
+        if term in FLOAT_TWINS:
+            return self.price_s(FLOAT_TWINS[term])
+        if term in WIRE_FLOPS:
+            return WIRE_FLOPS[term] * self.slope * SLOPE_UNIT_S
         return self.slope * SLOPE_UNIT_S if term in FLOP_TERMS else 0.0
 
     def seconds(self, work: Work) -> float:
