@@ -4,13 +4,14 @@ import ctypes
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from numpy.typing import NDArray
 
 from splitplan.errors import InputError
+from splitplan.providers import CPU, Provider
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read once, at import
 
@@ -27,12 +28,12 @@ onnxruntime.set_default_logger_severity(3)
 
 
 @contextmanager
-def _explained() -> Iterator[None]:
+def _explained(lead: str = "ONNX Runtime refused the model: ") -> Iterator[None]:
     try:
         yield
     except Exception as error:  # its error types share no base of their own
         cause = re.sub(r"\[ONNXRuntimeError\] : \d+ : ", "", " ".join(str(error).split()))
-        raise InputError(f"ONNX Runtime refused the model: {cause[:400]}") from None
+        raise InputError(f"{lead}{cause[:400]}") from None
 
 
 def _glibc(function: str, *arguments: int) -> None:
@@ -56,28 +57,62 @@ def warm_up() -> None:
     Session(onnxruntime.datasets.get_example("sigmoid.onnx"), threads=1)
 
 
-def _open(model: bytes | str, options: onnxruntime.SessionOptions) -> Any:
-    return onnxruntime.InferenceSession(
-        model, options, ["CPUExecutionProvider"], disabled_optimizers=DISABLED_OPTIMIZERS
+def available_providers() -> list[str]:
+    return list(onnxruntime.get_available_providers())
+
+
+def start_providers(providers: Sequence[Provider]) -> dict[str, list[str]]:
+    """Start them on a tiny model, and return the options that each one reports."""
+    model = onnxruntime.datasets.get_example("sigmoid.onnx")
+    with _explained(lead=""):
+        session = _open(model, onnxruntime.SessionOptions(), providers)
+    return {name: list(options) for name, options in session.get_provider_options().items()}
+
+
+def _open(
+    model: bytes | str, options: onnxruntime.SessionOptions, providers: Sequence[Provider]
+) -> Any:
+    """Left to itself, the engine goes on with the CPU when a provider fails, now or in a run."""
+    session = onnxruntime.InferenceSession(
+        model,
+        options,
+        [(provider.name, provider.options) for provider in providers or [CPU]],
+        disabled_optimizers=DISABLED_OPTIMIZERS,
+        enable_fallback=False,
     )
+    session.disable_fallback()  # older releases pass over that argument
+    for provider in providers:
+        if provider.name not in session.get_providers():
+            raise InputError(f"{provider.name} did not start. Check its libraries and options.")
+    return session
 
 
-def _plain(model: bytes | str, options: onnxruntime.SessionOptions) -> Any:
+def _plain(
+    model: bytes | str, options: onnxruntime.SessionOptions, providers: Sequence[Provider]
+) -> Any:
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    return _open(model, options)
+    return _open(model, options, providers)
 
 
-def _optimised(model: bytes | str, options: onnxruntime.SessionOptions) -> Any:
+def _optimised(
+    model: bytes | str, options: onnxruntime.SessionOptions, providers: Sequence[Provider]
+) -> Any:
     """The optimiser breaks a few valid models, which then run as they are."""
     try:
-        return _open(model, options)
+        return _open(model, options, providers)
     except Exception:
-        return _plain(model, options)
+        return _plain(model, options, providers)
 
 
 class Session:
     def __init__(
-        self, model: bytes | str, *, threads: int = 0, optimise: bool = True, shard: bool = False
+        self,
+        model: bytes | str,
+        *,
+        threads: int = 0,
+        optimise: bool = True,
+        shard: bool = False,
+        providers: Sequence[Provider] = (),
     ) -> None:
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 4
@@ -87,8 +122,9 @@ class Session:
             # the threads of one would go on spinning while the next computes.
             options.enable_cpu_mem_arena = options.enable_mem_pattern = False
             options.add_session_config_entry("session.force_spinning_stop", "1")
+        load = _optimised if optimise else _plain
         with _explained():
-            self.native = _optimised(model, options) if optimise else _plain(model, options)
+            self.native = load(model, options, providers)
         self.outputs: list[str] = [output.name for output in self.native.get_outputs()]
 
     def inputs(self) -> list[tuple[str, list[int], str]]:

@@ -24,6 +24,7 @@ from splitplan.hardware.latency import INT8_TERMS, TERMS, WIRE_FLOPS
 from splitplan.hardware.latency_file import format_latency_model
 from splitplan.planning.plan_file import files_of_model
 from splitplan.progress import Progress
+from splitplan.providers import Provider, short_names
 from splitplan.runtime import board
 from splitplan.runtime.job import SETUP_S, Job
 from splitplan.runtime.preflight import check_launcher
@@ -114,9 +115,19 @@ def _timed(
     ]
 
 
-def _fit_measured(name: str, samples: list[Sample], where: str, version: str, threads: int) -> Fit:
+def _fit_measured(
+    name: str,
+    samples: list[Sample],
+    where: str,
+    version: str,
+    threads: int,
+    providers: tuple[Provider, ...] = (),
+) -> Fit:
     facts = {"basis": "measured", "source": f"splitplan calibrate on {where}"}
-    facts |= {"engine": f"ONNX Runtime {version}, CPU", "threads": str(threads)}
+    facts |= {
+        "engine": f"ONNX Runtime {version}, {short_names(providers)}",
+        "threads": str(threads),
+    }
     # Sending or receiving a message is, like a call, mostly Python on cold caches.
     steps = ("calls", "messages")
     others = [(term,) for term in TERMS if term not in (*steps, *INT8_TERMS, *WIRE_FLOPS)]
@@ -143,11 +154,13 @@ def _survey(
     )
     fits = [
         (
-            _fit_measured(name, samples, there.machine, there.onnxruntime, count),
+            _fit_measured(
+                name, samples, there.machine, there.onnxruntime, count, device.named_providers
+            ),
             warnings + job.warnings,
         )
-        for name, (samples, warnings), there, count in zip(
-            names, timed, job.boards, counts, strict=True
+        for name, (samples, warnings), there, count, device in zip(
+            names, timed, job.boards, counts, cluster.devices, strict=True
         )
     ]
     devices = (

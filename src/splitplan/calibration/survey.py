@@ -20,7 +20,10 @@ def time_batch(
     waiting, rounds = list(range(len(cluster.devices))), dict[int, list[list[float]]]()
     while waiting:
         turn = {node_name(cluster.devices[place]): place for place in waiting}.values()
-        requests = {place: Time(shards, threads[place], budget_s) for place in turn}
+        requests = {
+            place: Time(shards, threads[place], budget_s, cluster.devices[place].named_providers)
+            for place in turn
+        }
         rounds |= {
             place: reply.rounds for place, reply in job.ask(requests, _SLOWEST_BATCH_S).items()
         }

@@ -6,9 +6,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
+from msgspec import UNSET, UnsetType
+
 from splitplan.errors import InputError, choose
 from splitplan.hardware.catalog import Catalog
 from splitplan.hardware.latency import LatencyModel
+from splitplan.providers import Provider
 from splitplan.units import (
     one_each,
     parse_bandwidths_bps,
@@ -33,6 +36,13 @@ class Device:
     threads: int | None = None
     host: str | None = None
     python: str | None = None
+    providers: tuple[Provider, ...] | UnsetType = UNSET
+    """Unset where the device names none, so that a stored plan has no such key."""
+
+    @property
+    def named_providers(self) -> tuple[Provider, ...]:
+        """In order of preference. With none, the device uses the CPU."""
+        return () if self.providers is UNSET else self.providers
 
 
 @dataclass(frozen=True)
@@ -44,6 +54,10 @@ class Cluster:
     medium: str = "switched"
     wire: Literal["exact", "fp16", "int8"] = "exact"
     """The smallest form in which float tensors may travel."""
+
+    @property
+    def names_providers(self) -> bool:
+        return any(device.named_providers for device in self.devices)
 
     @property
     def published_models(self) -> tuple[str, ...]:
@@ -117,6 +131,9 @@ def check_cluster(cluster: Cluster, origin: str) -> None:
         raise InputError(f"{origin}: the link latency is negative or the medium unknown.")
     for device in cluster.devices:
         check_threads(device.threads, f"{origin}, threads of {device.name}")
+        providers = Counter(provider.name for provider in device.named_providers)
+        if repeated := [name for name, count in providers.items() if count > 1]:
+            raise InputError(f"{origin}: {device.name} names the provider {repeated[0]} twice.")
         amounts = (device.bandwidth_bps, device.memory_bytes, device.model.slope)
         if (
             any(n is not None and n <= 0 for n in amounts)

@@ -6,6 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from msgspec import UNSET
+
 from splitplan.errors import InputError, choose, suggestion
 from splitplan.files import PathLike, read_text
 from splitplan.hardware.catalog import Catalog
@@ -19,11 +21,13 @@ from splitplan.hardware.cluster import (
     numbered,
 )
 from splitplan.hardware.latency import LatencyModel
+from splitplan.hardware.provider_entries import format_providers, parse_providers
 from splitplan.units import parse_bandwidth_bps, parse_duration_s, parse_size_bytes
 
-FORMAT_VERSION = 1
+FORMAT_VERSIONS = (1, 2)
+"""A file that names no providers is written as format 1."""
 _MAX_FILE_BYTES = 2**20
-_INHERITED = ("bandwidth", "memory", "threads", "python")
+_INHERITED = ("bandwidth", "memory", "threads", "python", "providers")
 _DEVICE_KEYS = ("name", "model", "host", *_INHERITED)
 _CLUSTER_KEYS = ("format", "link_latency", "medium", "devices", *_INHERITED)
 
@@ -43,6 +47,8 @@ def _checked(table: Any, keys: tuple[str, ...], where: str) -> dict[str, Any]:
             raise InputError(f"{where}: {key} must be text in quotes.")
         if key == "threads" and type(value) is not int:
             raise InputError(f"{where}: threads must be a whole number.")
+    if "providers" in entries:
+        entries["providers"] = parse_providers(entries["providers"], f"{where}, providers")
     return entries
 
 
@@ -67,6 +73,7 @@ def _device(entry: dict[str, Any], catalog: Catalog | None, where: str) -> Devic
         entry.get("threads"),
         entry.get("host"),
         entry.get("python"),
+        entry.get("providers") or UNSET,
     )
 
 
@@ -78,10 +85,8 @@ def load_cluster(path: PathLike, catalog: Catalog | None) -> Cluster:
         raise InputError(
             f"{path} is not valid TOML: {error}. Text needs straight quotes."
         ) from None
-    if top.get("format", FORMAT_VERSION) != FORMAT_VERSION:
-        raise InputError(
-            f"{path} has format {top['format']!r}; this release reads {FORMAT_VERSION}."
-        )
+    if top.get("format", 1) not in FORMAT_VERSIONS:
+        raise InputError(f"{path} has format {top['format']!r}; this release reads 1 and 2.")
     if not isinstance(tables := top.get("devices"), list):
         raise InputError(f"{path}: write each device as a [[devices]] table.")
     defaults = {key: top[key] for key in _INHERITED if key in top}
@@ -112,7 +117,7 @@ def format_cluster(cluster: Cluster) -> str:
         )
 
     text = table(
-        format=FORMAT_VERSION,
+        format=2 if cluster.names_providers else 1,
         medium=cluster.medium,
         link_latency=f"{cluster.link_latency_s * 1e3:.3g}ms",
     )
@@ -126,4 +131,6 @@ def format_cluster(cluster: Cluster) -> str:
             host=d.host,
             python=d.python,
         )
+        if d.named_providers:
+            text += f"providers = {format_providers(d.named_providers)}\n"
     return text

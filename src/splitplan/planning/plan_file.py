@@ -107,6 +107,8 @@ def anchored(model: PathLike, folder: Path) -> str:
 
 
 def _oldest_format(blueprint: Blueprint) -> int:
+    if blueprint.cluster.names_providers:
+        return 2
     plain = all(stage.way is Way.ROWS and not stage.border for stage in blueprint.layout.stages)
     eight_bits = blueprint.workload.in_units or blueprint.model.picture
     return 1 if plain and not eight_bits and blueprint.cluster.wire == "exact" else 2

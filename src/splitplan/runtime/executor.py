@@ -75,7 +75,10 @@ class Executor:
         for step in self._steps:
             if isinstance(step, Compute):
                 self._sessions[step.shard] = Session(
-                    str(folder / step.shard), threads=load.threads, shard=True
+                    str(folder / step.shard),
+                    threads=load.threads,
+                    shard=True,
+                    providers=load.providers,
                 )
             elif isinstance(step, Receive):
                 info = manifest.tensors[step.band.tensor]

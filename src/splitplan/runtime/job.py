@@ -178,11 +178,18 @@ class Job:
 
     @property
     def warnings(self) -> list[str]:
-        if not self._watch.unconfined:
-            return []
-        return [
-            "This system refuses a private network, so mpirun's control port was open to others."
+        warnings = [
+            f"Device {device.name} {doubt}"
+            for device, there in zip(self._devices, self.boards, strict=True)
+            if there.provider_trial
+            for doubt in there.provider_trial.doubts
         ]
+        if self._watch.unconfined:
+            warnings.append(
+                "This system refuses a private network, so mpirun's control port was open to "
+                "others."
+            )
+        return warnings
 
     def fair_threads(self, place: int) -> int:
         """A host's cores, divided among its ranks."""

@@ -6,6 +6,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from splitplan.providers import Provider
 from splitplan.schedule.steps import Manifest, Span
 
 GATEWAY = 0
@@ -61,6 +62,7 @@ class Load(msgspec.Struct, tag=True):
     device: int
     ranks: dict[int, int]
     threads: int
+    providers: tuple[Provider, ...] = ()
 
 
 class Infer(msgspec.Struct, tag=True):
@@ -75,6 +77,7 @@ class Time(msgspec.Struct, tag=True):
     shards: list[str]
     threads: int
     budget_s: float
+    providers: tuple[Provider, ...] = ()
 
 
 class Echo(msgspec.Struct, tag=True):

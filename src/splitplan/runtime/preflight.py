@@ -21,6 +21,7 @@ DEFAULT_PYTHON = "splitplan-env/bin/python"
 MIN_ONNXRUNTIME = "1.21.1"
 _SSH_OPTIONS = "-4 -x -o BatchMode=yes -o ConnectTimeout=10 -o ServerAliveInterval=5"
 _SSH_FAILED = 255
+_SIGNALLED = 128
 _SSH_MISUSED = re.compile(r"usage: ssh|[Bb]ad configuration option|Can't open user config file")
 _ANSWER_S = 40
 
@@ -68,13 +69,19 @@ def check_launcher(ssh: str | None) -> Launcher:
 
 def _inspect(device: Device, launcher: Launcher) -> Board:
     here, ssh = launcher.here, launcher.ssh
-    if device.host is None:
+    if device.host is None and not device.named_providers:
         return here
-    python = (device.python or DEFAULT_PYTHON).removeprefix("~/")
-    command = [*ssh, "--", device.host, shlex.join([python, "-P", "-m", board.__name__])]
+    # Even here, providers start in a process of their own: they may crash, or keep a GPU's memory.
+    python = (device.python or DEFAULT_PYTHON).removeprefix("~/") if device.host else here.python
+    command = [python, "-P", "-m", board.__name__]
+    if device.named_providers:
+        command.append(msgspec.json.encode(device.named_providers).decode())
+    if device.host:
+        command = [*ssh, "--", device.host, shlex.join(command)]
 
     def failure(what: str) -> DeviceError:
-        return DeviceError(device.name, f"host {device.host} {what}")
+        place = f"host {device.host}" if device.host else "this machine"
+        return DeviceError(device.name, f"{place} {what}")
 
     try:
         done = subprocess.run(
@@ -86,13 +93,15 @@ def _inspect(device: Device, launcher: Launcher) -> Board:
         raise InputError(f"--ssh: cannot run {ssh[0]}: {error.strerror}.") from None
     complaints = done.stderr.decode(errors="replace").strip()
     said = complaints.rpartition("\n")[2].rstrip(".")
-    if done.returncode == _SSH_FAILED:
+    if device.host and done.returncode == _SSH_FAILED:
         if _SSH_MISUSED.search(complaints):
             raise InputError(f"--ssh: {complaints.splitlines()[0].rstrip('.')}.")
         raise failure(f"cannot be reached over SSH with a key ({said})")
     try:
         there = msgspec.json.decode(done.stdout.strip().rpartition(b"\n")[2], type=Board)
     except msgspec.DecodeError:
+        if device.named_providers and (done.returncode < 0 or done.returncode > _SIGNALLED):
+            raise failure(f"crashed while it started its execution providers ({said})") from None
         raise failure(
             f"has no splitplan {here.splitplan} at {python} ({said}). Install the board package"
         ) from None
@@ -103,6 +112,10 @@ def _inspect(device: Device, launcher: Launcher) -> Board:
             raise failure(f"has {package} {theirs}, but this machine has {ours}. Install the same")
     if _engine_is_old(there):
         raise failure(f"has onnxruntime {there.onnxruntime}. Install {MIN_ONNXRUNTIME} or later")
+    if device.named_providers and not there.provider_trial:
+        raise failure("has a splitplan that takes no providers. Install the board package again")
+    if there.provider_trial and there.provider_trial.fault:
+        raise failure(there.provider_trial.fault)
     return there
 
 

@@ -109,7 +109,9 @@ class _Rank:
 
     def _time(self, request: Time) -> Reply:
         paths = [self._folder / name for name in request.shards]
-        return Reply(rounds=time_shards(paths, request.threads, request.budget_s))
+        return Reply(
+            rounds=time_shards(paths, request.threads, request.budget_s, request.providers)
+        )
 
     def _echo(self, request: Echo) -> float:
         """The median time one way. The first trip, which may open the connection, is left out."""

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from splitplan.hardware.cluster import Device
+from splitplan.providers import short_names
 from splitplan.runtime.preflight import node_name
 
 
@@ -35,4 +36,19 @@ def thread_warnings(devices: Sequence[Device], threads: Sequence[int]) -> list[s
         f"{_listed(names)} ran with {count} {'thread' if count == 1 else 'threads'}, but the "
         f"latency model {model} was fitted with {fitted}, so the prediction does not apply."
         for (model, fitted, count), names in misfits.items()
+    ]
+
+
+def provider_warnings(devices: Sequence[Device]) -> list[str]:
+    """As `thread_warnings`. A model states its providers as in `engine = ONNX Runtime, CPU`."""
+    misfits = defaultdict[tuple[str, str, str], list[str]](list)
+    for device in devices:
+        fitted = device.model.facts.get("engine", "").partition(", ")[2]
+        used = short_names(device.named_providers)
+        if fitted and fitted != used:
+            misfits[device.model.name, fitted, used].append(device.name)
+    return [
+        f"{_listed(names)} ran on {used}, but the latency model {model} was fitted on {fitted}, so "
+        f"the prediction does not apply."
+        for (model, fitted, used), names in misfits.items()
     ]

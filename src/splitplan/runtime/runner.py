@@ -17,7 +17,7 @@ from splitplan.runtime import preflight
 from splitplan.runtime.job import Job
 from splitplan.runtime.messages import Infer, Load, Reply, pack
 from splitplan.runtime.refusal import Refused
-from splitplan.runtime.remarks import placement, thread_warnings
+from splitplan.runtime.remarks import placement, provider_warnings, thread_warnings
 from splitplan.runtime.scratch import scratch_folder
 from splitplan.schedule.steps import LEADER, Compute, Span, shard_name
 from splitplan.search.api import Plan, blueprint_of, load_plan, plan_for
@@ -42,7 +42,8 @@ class StageTiming:
 class DeviceTiming:
     """Memory is counted beyond `idle_memory_bytes`, once the shards are loaded.
 
-    `host` is where the rank ran, and None for this machine.
+    `host` is where the rank ran, and None for this machine. `providers` are those that the
+    device names; each of them started.
     """
 
     name: str
@@ -54,6 +55,7 @@ class DeviceTiming:
     predicted_peak_memory_bytes: int
     idle_memory_bytes: int | None
     host: str | None
+    providers: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -211,10 +213,13 @@ class Runner:
                 for place, device in enumerate(devices)
             ]
             self._loads = {
-                place: Load(manifest, d, places, threads[place]) for d, place in places.items()
+                place: Load(manifest, d, places, threads[place], devices[place].named_providers)
+                for d, place in places.items()
             }
             job.ask(self._loads)
-        self._warnings = job.warnings + thread_warnings(devices, threads)
+        self._warnings = (
+            job.warnings + thread_warnings(devices, threads) + provider_warnings(devices)
+        )
         return job
 
     def _warm_up(self, job: Job, frame: Frame) -> None:
@@ -297,4 +302,5 @@ class Runner:
             predicted_peak_memory_bytes=predicted.peak_memory_bytes,
             idle_memory_bytes=last.idle_bytes,
             host=blueprint_of(self.plan).cluster.devices[load.device].host,
+            providers=tuple(provider.name for provider in load.providers),
         )

@@ -1,22 +1,28 @@
 """Timing shards on this machine, as a rank would run them. A board does this without onnx."""
 
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from splitplan.engine import Session, keep_heap
+from splitplan.providers import Provider
 
 _MIN_ROUNDS, _MAX_ROUNDS = 3, 60
 
 
-def time_shards(paths: list[Path], threads: int, budget_s: float) -> list[list[float]]:
+def time_shards(
+    paths: list[Path], threads: int, budget_s: float, providers: Sequence[Provider] = ()
+) -> list[list[float]]:
     """Seconds by round, then by shard.
 
     The shards take turns, so that each finds the caches as it would in a network, filled by others.
     """
     rng = np.random.default_rng(0)
-    sessions = [Session(str(path), threads=threads, shard=True) for path in paths]
+    sessions = [
+        Session(str(path), threads=threads, shard=True, providers=providers) for path in paths
+    ]
     frames = [
         {
             name: rng.random(shape, np.float32).astype(dtype)
