@@ -3,18 +3,26 @@
 ncnn_timings.csv holds whole-network float timings on four threads, from benchmark/README.md of
 Tencent/ncnn at commit a4d2ea1d (BSD-3-Clause), contributed by that project's users. The counts
 beside them were computed from its .param files. VGG16 is left out, because ncnn runs it with
-Winograd convolutions and so does far fewer operations than are counted.
+Winograd convolutions and so does far fewer operations than are counted. These give the models
+NAME-ncnn. ncnn_int8_timings.csv, from the same page, gives each board's ratio of int8 to float.
+
+onnxruntime_timings.csv holds four FP32 timings from an older edition of Ultralytics' Raspberry Pi
+guide, which states no thread count or version. They rescale NAME-ncnn to NAME. YOLOv8n's counts
+come from its ONNX graph. YOLOv8s's come from that graph widened from 0.25 to 0.5, which gives the
+11.2 M parameters and 28.6 GFLOPs that Ultralytics publishes.
 """
 
 import csv
+import statistics
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 from scipy.optimize import nnls
 
 from splitplan.files import write_file
-from splitplan.hardware.latency import SLOPE_UNIT_S, LatencyModel
+from splitplan.hardware.latency import FLOAT_TWINS, SLOPE_UNIT_S, LatencyModel
 from splitplan.hardware.latency_file import format_latency_model
 
 HERE = Path(__file__).parent
@@ -26,9 +34,21 @@ NAMES = {
     "jetson-nano": "JetsonNano",
 }
 ASSUMED_CALL_S = 0.0003
+STAND_IN = "Pi4B"
+"""Lends its factor to boards with no timings. Like them, and unlike the Pi 5, it has no FP16."""
+
+Row = dict[str, str]
 
 
-def fit(name: str, rows: list[dict[str, str]]) -> LatencyModel:
+def read(name: str) -> list[Row]:
+    return list(csv.DictReader((HERE / name).read_text().splitlines()))
+
+
+def rounded(number: float) -> float:
+    return float(f"{number:.3g}")
+
+
+def fit(name: str, rows: list[Row]) -> LatencyModel:
     """Least squares on the relative error, with no intercept: it would be a whole network's."""
     seconds = np.array([float(row["min_ms"]) / 1e3 for row in rows])
     work = np.array([[2 * int(row["macs"]), int(row["conv_io_elems"])] for row in rows])
@@ -41,9 +61,9 @@ def fit(name: str, rows: list[dict[str, str]]) -> LatencyModel:
     errors = [abs(row @ solve(np.delete(relative, i, 0)) - 1) for i, row in enumerate(relative)]
     return LatencyModel(
         name,
-        float(f"{flop_s / SLOPE_UNIT_S:.3g}"),
+        rounded(flop_s / SLOPE_UNIT_S),
         ASSUMED_CALL_S,
-        {"conv_io_elements": float(f"{element_s:.3g}")},
+        {"conv_io_elements": rounded(element_s)},
         {
             "basis": "published",
             "source": "Tencent/ncnn benchmark/README.md at a4d2ea1d (BSD-3-Clause)",
@@ -55,9 +75,66 @@ def fit(name: str, rows: list[dict[str, str]]) -> LatencyModel:
     )
 
 
+def scaled(model: LatencyModel, factor: float) -> LatencyModel:
+    prices_s = {term: rounded(price * factor) for term, price in model.prices_s.items()}
+    return replace(model, slope=rounded(model.slope * factor), prices_s=prices_s)
+
+
+def slowdown(model: LatencyModel, row: Row) -> float:
+    """The published time over the model's."""
+    flops, elements = 2 * int(row["macs"]), int(row["conv_io_elems"])
+    predicted_s = model.seconds({"calls": 1, "conv_flops": flops, "conv_io_elements": elements})
+    return float(row["ms"]) / 1e3 / predicted_s
+
+
+def rescale(board: str, ncnn: dict[str, LatencyModel], timings: list[Row]) -> LatencyModel:
+    """One factor for each board: two timings are too few to tell its prices apart."""
+    timed = board if any(row["board"] == board for row in timings) else STAND_IN
+    rows = [row for row in timings if row["board"] == timed]
+    factor = statistics.geometric_mean(slowdown(ncnn[timed], row) for row in rows)
+    model = scaled(ncnn[board], factor)
+    if timed == board:
+        worst = max(abs(1 / slowdown(model, row) - 1) for row in rows)
+        source = f"{len(rows)} YOLOv8 timings in Ultralytics' Raspberry Pi guide"
+        error = f"{worst:.0%} at worst, on the {len(rows)} timings fitted; none held out"
+    else:
+        source, error = f"assumed to be as on {timed}", "unknown: no ONNX Runtime timing"
+    facts = {
+        "source": f"{ncnn[board].name} times {factor:.2f}: {source}",
+        "engine": "ONNX Runtime, CPU",
+        "error": error,
+        "note": "thin evidence: the mix of prices is ncnn's; b and threads are assumptions",
+    }
+    return replace(model, name=board, facts={**model.facts, **facts})
+
+
+def with_int8(model: LatencyModel, rows: list[Row]) -> LatencyModel:
+    """The median passes over a stray timing, such as the Pi 5's float MobileNet."""
+    ratio = statistics.median(float(r["int8_avg_ms"]) / float(r["float_avg_ms"]) for r in rows)
+    prices_s = {
+        term: rounded(ratio * model.price_s(twin))
+        for term, twin in FLOAT_TWINS.items()
+        if model.price_s(twin)
+    }
+    note = f"int8 prices are {ratio:.2f} of float, ncnn's median on {len(rows)} networks"
+    return replace(
+        model,
+        prices_s={**model.prices_s, **prices_s},
+        facts={**model.facts, "note": f"{model.facts['note']}; {note}"},
+    )
+
+
+def main(folder: Path) -> None:
+    floats, eight_bits = read("ncnn_timings.csv"), read("ncnn_int8_timings.csv")
+    ncnn = {
+        board: fit(f"{board}-ncnn", [row for row in floats if row["device"] == device])
+        for device, board in NAMES.items()
+    }
+    for board in ncnn:
+        rows = [row for row in eight_bits if row["board"] == board]
+        for model in (ncnn[board], rescale(board, ncnn, read("onnxruntime_timings.csv"))):
+            write_file(folder / f"{model.name}.txt", format_latency_model(with_int8(model, rows)))
+
+
 if __name__ == "__main__":
-    folder = Path(sys.argv[1]) if len(sys.argv) > 1 else HERE.parent / "liner_model"
-    timings = list(csv.DictReader((HERE / "ncnn_timings.csv").read_text().splitlines()))
-    for device, name in NAMES.items():
-        model = fit(name, [row for row in timings if row["device"] == device])
-        write_file(folder / f"{name}.txt", format_latency_model(model))
+    main(Path(sys.argv[1]) if len(sys.argv) > 1 else HERE.parent / "liner_model")

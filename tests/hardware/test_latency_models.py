@@ -61,7 +61,7 @@ def test_lookup_order(tmp_path):
 
 
 def test_an_unknown_name_lists_the_known_ones():
-    with pytest.raises(InputError, match=r"JetsonNano, Pi3B\+, Pi4B, Pi5, PiZero2W"):
+    with pytest.raises(InputError, match=r"JetsonNano, .*Pi3B\+, .*Pi4B, Pi4B-ncnn, Pi5, "):
         Catalog().load("../Pi4B")
 
 

@@ -17,7 +17,7 @@ from splitplan.units import one_each, parse_bandwidths_bps
 STRATEGIES = ("greedy", "original", "proportional", "even")
 MAX_DEVICES = 1024
 _VALUE_BITS = 32
-_EDGEDI_CAPACITIES = {"pi3b+": 1.0, "pi4b": 1.5}
+_EDGEDI_CAPACITIES = {"pi3b+": 1.0, "pi4b": 1.5, "pi3b+-ncnn": 1.0, "pi4b-ncnn": 1.5}
 
 
 @dataclass(frozen=True)
@@ -89,10 +89,16 @@ class _BlockCost:
         )
 
 
-def _edgedi_capacity(model: LatencyModel, catalog: Catalog) -> float:
-    return _EDGEDI_CAPACITIES.get(model.name.casefold()) or (
-        catalog.load("Pi3B+").slope / model.slope
-    )
+def _is_rescaled(model: LatencyModel) -> bool:
+    return model.published and model.facts.get("engine", "").startswith("ONNX Runtime")
+
+
+def _edgedi_capacities(boards: list[LatencyModel], catalog: Catalog) -> list[float]:
+    """In units of a Pi 3B+. Its rescaled model is the unit only beside other rescaled ones."""
+    unit = catalog.load("Pi3B+")
+    if _is_rescaled(unit) and not any(map(_is_rescaled, boards)):
+        unit = catalog.load("Pi3B+-ncnn")
+    return [_EDGEDI_CAPACITIES.get(b.name.casefold(), unit.slope / b.slope) for b in boards]
 
 
 def partition(
@@ -121,7 +127,7 @@ def partition(
     if strategy == "greedy":
         rows = balance.greedy(total, len(boards), cost)
     elif strategy == "original":
-        rows = balance.original(total, [_edgedi_capacity(b, catalog) for b in boards], cost)
+        rows = balance.original(total, _edgedi_capacities(boards, catalog), cost)
     elif strategy == "proportional":
         rows = balance.proportional(total, [1 / board.slope for board in boards])
     else:

@@ -136,7 +136,7 @@ def html_page(
     total_s = max(span.end_s for spans in timelines.values() for span in spans)
     shapes = ", ".join(map(format_shape, plan.input_shapes.values()))
     links = ", ".join(dict.fromkeys(format_bandwidth(d.bandwidth_bps) for d in plan.devices))
-    basis = " The shipped latency models fit ncnn's published timings." * bool(
+    basis = " The shipped latency models rest on a few published timings." * bool(
         plan.published_models
     )
     barriers = "".join(

@@ -44,4 +44,4 @@ def bar(fraction: float, width: int, style: str = "cyan") -> Text:
 
 def say_basis(published_models: Sequence[str]) -> None:
     if published_models:
-        say("Shipped models fit ncnn's timings; for your own engine: splitplan calibrate", "dim")
+        say("Shipped models rest on a few published timings; for yours: splitplan calibrate", "dim")
