@@ -62,10 +62,10 @@ def test_one_device():
     assert result.latency_s == result.single_device_s == us(WHOLE + CALL_US)
     assert each(result, "compute_s") == [us(12_520), 0]
     assert each(result, "sent_bytes") == [0, 0]
-    assert each(result, "weight_bytes") == [WEIGHT_BYTES + SHARD_BYTES, 0]
+    assert each(result, "weight_bytes") == [WEIGHT_BYTES, 0]
     # One convolution's input and output are alive at once: 960 bytes, counted 2.3 times.
     assert each(result, "activation_bytes") == [round(2.3 * 8 * (X_ROW + MIDDLE_ROW)), 0]
-    assert each(result, "buffer_bytes") == [FRAME_BYTES, 0]
+    assert each(result, "buffer_bytes") == [FRAME_BYTES + SHARD_BYTES, 0]
     assert each(result, "peak_memory_bytes") == [262_744 + 2208 + 1280, 0]
     assert result.split_flops_fraction == 0
 
@@ -74,7 +74,7 @@ def test_the_faster_device_alone_pays_for_both_transfers():
     result = plan("single", "half,unit")
     assert result.latency_s == us(8 * X_ROW + LINK_US + WHOLE + CALL_US + 8 * Y_ROW + LINK_US)
     assert each(result, "sent_bytes") == [8 * X_ROW, 8 * Y_ROW]
-    assert each(result, "buffer_bytes") == [FRAME_BYTES + 8 * Y_ROW, 8 * X_ROW]
+    assert each(result, "buffer_bytes") == [FRAME_BYTES + 8 * Y_ROW, 8 * X_ROW + SHARD_BYTES]
 
 
 def test_one_fused_stage():
@@ -86,9 +86,12 @@ def test_one_fused_stage():
     assert each(result, "sent_bytes") == [6 * X_ROW, 4 * Y_ROW]
     assert result.latency_s == us(6 * X_ROW + LINK_US + shard_us + 4 * Y_ROW + LINK_US)
     assert result.speedup == pytest.approx(12_520 / 8880)
-    assert each(result, "weight_bytes") == [WEIGHT_BYTES + SHARD_BYTES] * 2
+    assert each(result, "weight_bytes") == [WEIGHT_BYTES] * 2
     assert each(result, "activation_bytes") == [round(2.3 * (6 * X_ROW + 5 * MIDDLE_ROW))] * 2
-    assert each(result, "buffer_bytes") == [FRAME_BYTES + 4 * Y_ROW, 6 * X_ROW]
+    assert each(result, "buffer_bytes") == [
+        FRAME_BYTES + 4 * Y_ROW + SHARD_BYTES,
+        6 * X_ROW + SHARD_BYTES,
+    ]
     assert result.losses_s == {
         "bandwidth": us(6 * X_ROW + 4 * Y_ROW),
         "link latency": us(2 * LINK_US),
@@ -108,13 +111,13 @@ def test_two_stages_with_a_halo_between():
     second_us = 5 * X_ROW + LINK_US + 2 * shard_us + 4 * Y_ROW + LINK_US  # 9,120
     leader_us = 5 * X_ROW + LINK_US + shard_us + MIDDLE_ROW + LINK_US + shard_us  # 9,040
     assert result.latency_s == us(max(second_us, leader_us))
-    assert each(result, "weight_bytes") == [WEIGHT_BYTES + 2 * SHARD_BYTES] * 2
+    assert each(result, "weight_bytes") == [WEIGHT_BYTES] * 2
     # In the second stage: the 4 rows kept from the first, their copy with its halo, and the result.
     alive = 4 * MIDDLE_ROW + 5 * MIDDLE_ROW + 4 * Y_ROW
     assert each(result, "activation_bytes") == [round(2.3 * alive)] * 2
     assert each(result, "buffer_bytes") == [
-        FRAME_BYTES + MIDDLE_ROW + 4 * Y_ROW,
-        5 * X_ROW + MIDDLE_ROW,
+        FRAME_BYTES + MIDDLE_ROW + 4 * Y_ROW + 2 * SHARD_BYTES,
+        5 * X_ROW + MIDDLE_ROW + 2 * SHARD_BYTES,
     ]
     assert result.losses_s["recomputed halos and calls"] == us(2 * CALL_US)
 
@@ -182,7 +185,4 @@ def test_a_barrier_is_not_split_and_only_its_device_holds_its_weights():
     result = plan("even", net=net)
     barrier_flops = 4 * (2 * 8 * 5)
     assert result.split_flops_fraction == pytest.approx(WHOLE / (WHOLE + barrier_flops))
-    assert each(result, "weight_bytes") == [
-        WEIGHT_BYTES + 4 * (8 * 5) + 3 * SHARD_BYTES,
-        WEIGHT_BYTES + 2 * SHARD_BYTES,
-    ]
+    assert each(result, "weight_bytes") == [WEIGHT_BYTES + 4 * (8 * 5), WEIGHT_BYTES]

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
+from splitplan.cutting.unsigned import with_unsigned_activations
 from splitplan.graph.network import Graph, Node, Tensor
 from splitplan.graph.protos import needed_in_order, subgraphs
 from splitplan.operators.entry import Barrier, Site, Split
@@ -210,7 +211,8 @@ def cut_shard(graph: Graph, regions: Regions) -> ModelProto:
         for port in inputs + outputs:  # from known sizes, inference may deduce a false conflict
             if port.type.HasField("tensor_type"):
                 port.type.tensor_type.ClearField("shape")
-    nodes = needed_in_order(shard.nodes, [port.name for port in outputs])
+    nodes = with_unsigned_activations(graph, shard.nodes, shard.constant)
+    nodes = needed_in_order(nodes, [port.name for port in outputs])
     read = {name for node in nodes for name in node.input}
     stored = [tensor for tensor in shard.constants if tensor.name in read]
     return graph.constants.model(nodes, inputs, outputs, stored)

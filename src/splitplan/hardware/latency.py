@@ -103,6 +103,11 @@ class LatencyModel:
         count = self.facts.get("threads", "").partition("#")[0].strip()
         return int(count) if count.isdecimal() else None
 
+    def assumed_terms(self, work: Work) -> list[str]:
+        """The 8-bit arithmetic in this work that the model can only price as float."""
+        lacking = (term for term in INT8_TERMS if term not in self.prices_s)
+        return [term for term in lacking if FLOAT_TWINS[term] in FLOP_TERMS and work.get(term)]
+
     def price_s(self, term: str) -> float:
         """Seconds for one unit of a term."""
         if term in self.prices_s:

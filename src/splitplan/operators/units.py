@@ -3,7 +3,9 @@
 A cut or a slice inside such a unit would turn it into float arithmetic.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 from onnx import NodeProto
 
@@ -14,15 +16,23 @@ _CLAMPS = ("Relu", "Clip")
 """The engine folds these into the quantisation after them."""
 
 
+class Unit(NamedTuple):
+    """`heads` dequantise its activations. `tail` is empty where its results stay floats."""
+
+    heads: list[Node]
+    operator: Node
+    tail: list[Node]
+
+
 def _is(node: Node, op: str) -> bool:
     return node.proto.op_type == op
 
 
-def _tail(graph: Graph, node: Node) -> list[Node]:
-    """The nodes that end a unit after its operator, if it is one."""
+def _quantisation_of(graph: Graph, result: str) -> list[Node]:
+    """The nodes that quantise a result, if nothing else reads it."""
     tail = []
-    while len(node.outputs) == 1 and node.outputs[0] not in graph.outputs:
-        readers = graph.readers[node.outputs[0]]
+    while result not in graph.outputs:
+        readers = graph.readers[result]
         if len(readers) != 1:
             break
         node = graph.nodes[readers[0]]
@@ -33,7 +43,14 @@ def _tail(graph: Graph, node: Node) -> list[Node]:
             return tail
         if node.op not in _CLAMPS:
             break
+        result = node.outputs[0]
     return []
+
+
+def _tail(graph: Graph, node: Node) -> list[Node]:
+    """The nodes that end a unit after its operator, if it is one."""
+    ends = [_quantisation_of(graph, result) for result in node.outputs]
+    return [each for end in ends for each in end] if all(ends) else []
 
 
 def _copy(node: Node, name: str, number: int) -> Node:
@@ -77,16 +94,28 @@ def in_units(graph: Graph) -> Graph:
     return replace(graph, nodes=nodes, tensors=tensors)
 
 
+def units_of(graph: Graph) -> Iterator[Unit]:
+    """Of a graph that is `in_units`."""
+    before: list[Node] = []
+    for index, node in enumerate(graph.nodes):
+        if _is(node, "DequantizeLinear"):
+            before.append(node)
+            continue
+        heads = [
+            head
+            for head in before
+            if set(graph.readers[head.outputs[0]]) == {index}
+            and head.outputs[0] not in graph.outputs
+        ]
+        if heads:
+            yield Unit(heads, node, _tail(graph, node))
+        before = []
+
+
 def inside_units(graph: Graph) -> set[str]:
     """The float tensors within the units of a graph that is `in_units`."""
-    inside = set()
-    for index, node in enumerate(graph.nodes):
-        readers = graph.readers[node.outputs[0]]
-        if not _is(node, "DequantizeLinear") or len(set(readers)) != 1:
-            continue
-        between = graph.nodes[index + 1 : readers[0]]
-        if all(_is(other, "DequantizeLinear") for other in between):
-            operator = graph.nodes[readers[0]]
-            inside.add(node.outputs[0])
-            inside.update(tail.inputs[0] for tail in _tail(graph, operator))
-    return inside - set(graph.outputs)
+    inside = set[str]()
+    for unit in units_of(graph):
+        inside.update(head.outputs[0] for head in unit.heads)
+        inside.update(tail.inputs[0] for tail in unit.tail)
+    return inside

@@ -2,7 +2,8 @@
 
 An engine may keep maps in blocks of channels for its convolutions, as ONNX Runtime does on x86. It
 then reorders a map wherever that meets a shard's edge, a slice or an operator without a blocked
-form. Where an engine does none of this, calibration finds no price for it.
+form. Its 8-bit kernels keep their channels last, to the same effect. Where an engine does none of
+this, calibration finds no price for it.
 """
 
 from typing import NamedTuple
@@ -18,6 +19,7 @@ class Copies(NamedTuple):
 
     reordered: int
     trimmed: int
+    int8_reordered: int
 
 
 def _habit(recipes: Recipes, recipe: Recipe) -> Habit:
@@ -50,4 +52,6 @@ def copies(recipes: Recipes, regions: Regions) -> Copies:
             blocked.add(recipe.node.outputs[0])
     reordered |= blocked.intersection(regions.provided)
     tensors = recipes.graph.tensors
-    return Copies(sum(held[name].elements(tensors[name]) for name in reordered), trimmed)
+    sizes = {name: held[name].elements(tensors[name]) for name in reordered}
+    int8_reordered = sum(size for name, size in sizes.items() if recipes.in_eight_bits(name))
+    return Copies(sum(sizes.values()) - int8_reordered, trimmed, int8_reordered)

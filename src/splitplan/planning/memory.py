@@ -13,7 +13,7 @@ from splitplan.schedule.steps import LEADER, Compute, Receive, last_reads
 ACTIVATION_FACTOR = 2.3
 """Bands are copied to join their halos and to change layout, and a heap has gaps."""
 SHARD_BYTES = 2**18
-"""An engine session's own tables."""
+"""An engine session's own tables, which count among the buffers."""
 
 
 class Peak(NamedTuple):
@@ -60,12 +60,12 @@ class MemoryModel:
             sizes |= {n: self._bytes(n, Region(recipe.cut, rows)) for n in recipe.node.outputs}
         live, most = {name: sizes[name] for name in regions.provided}, 0
         for recipe, _ in regions.computed:
-            live |= {o.tensor.name: sizes.get(o.tensor.name, 0) for o in recipe.operands}
+            live |= {name: sizes.get(name, 0) for name in recipe.ports.reads}
             most = max(most, sum(live.values()))
-            for name in recipe.node.outputs:
+            for name in recipe.ports.writes:
                 live.pop(name, None)
         outputs = {name: self._bytes(name, region) for name, region in regions.provided.items()}
-        return _Footprint(SHARD_BYTES + round(weights), most, outputs)
+        return _Footprint(round(weights), most, outputs)
 
     def peak(self, device: int, lowered: Lowered) -> Peak:
         steps, shards = lowered.schedule[device], iter(lowered.shards[device])
@@ -79,6 +79,7 @@ class MemoryModel:
                 own = self._footprint(next(shards))
                 held = [(until, size) for until, size in held if until >= index]
                 weights += own.weights
+                buffers += SHARD_BYTES
                 activations = max(activations, own.working + sum(size for _, size in held))
                 held += [(last.get(name, len(steps)), size) for name, size in own.outputs.items()]
         return Peak(weights, round(ACTIVATION_FACTOR * activations), buffers)

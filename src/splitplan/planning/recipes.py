@@ -12,6 +12,7 @@ from splitplan.graph.network import Graph, Node, Tensor
 from splitplan.hardware.convolution import Amounts
 from splitplan.hardware.latency import TERMS
 from splitplan.operators.counting import warn_of_uncounted
+from splitplan.operators.eight_bit import as_kernels, is_eight_bit, kept_bytes
 from splitplan.operators.entry import Barrier, Site, Split, Work
 from splitplan.operators.regions import Axis, Cut, Reach, Terms
 from splitplan.operators.registry import split_of, work_of
@@ -25,6 +26,13 @@ class Operand(NamedTuple):
     tensor: Tensor
     axis: Axis | None
     reach: Reach | None
+
+
+class Ports(NamedTuple):
+    """The tensors that a kernel reads and writes. A unit's operator has those of the whole unit."""
+
+    reads: Sequence[str]
+    writes: Sequence[str]
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +51,7 @@ class Recipe:
     operands: Sequence[Operand]
     work: NDArray[np.float64]
     weight_bytes: tuple[float, float]
+    ports: Ports
 
 
 def _fused(graph: Graph, works: Sequence[Work]) -> list[bool]:
@@ -69,16 +78,24 @@ def _table(
 
 
 class Recipes:
-    """`inside_units` names the float tensors within 8-bit units, which the engine never makes."""
+    """`inside_units` names the float tensors within 8-bit units.
+
+    Where a unit is one kernel the engine never makes them, and each `stands_for` an 8-bit tensor.
+    """
 
     def __init__(self, graph: Graph, inside_units: set[str]) -> None:
         self.graph, self.inside_units = graph, inside_units
         self.sites = [Site(node, graph) for node in graph.nodes]
-        self.works = [work_of(site) for site in self.sites]
+        works = [work_of(site) for site in self.sites]
+        self.works, self.stands_for = as_kernels(graph, works, units=bool(inside_units))
         warn_of_uncounted(graph, self.works)
         self.fused = _fused(graph, self.works)
         self._splits: dict[tuple[int, Cut], Split | Barrier] = {}
         self._recipes: list[dict[Cut | None, Recipe]] = [{} for _ in graph.nodes]
+
+    def in_eight_bits(self, name: str) -> bool:
+        """Whether the engine holds the tensor so."""
+        return name in self.stands_for or is_eight_bit(self.graph.tensors[name])
 
     def split(self, index: int, cut: Cut) -> Split | Barrier:
         if (index, cut) not in self._splits:
@@ -126,12 +143,18 @@ class Recipes:
             if tensor.name not in self.graph.constants:
                 operands.append(Operand(tensor, *read) if read else Operand(tensor, None, None))
             elif read:
-                shared_bytes += tensor.size_bytes
+                shared_bytes += kept_bytes(self.graph, tensor)
             else:
-                whole_bytes += tensor.size_bytes
+                whole_bytes += kept_bytes(self.graph, tensor)
         work = self._work(index, cut, split, rows)
         weight_bytes = whole_bytes, shared_bytes / rows
-        return Recipe(index, site.node, cut, rows, split, operands, work, weight_bytes)
+        ports = self._ports(site.node, operands)
+        return Recipe(index, site.node, cut, rows, split, operands, work, weight_bytes, ports)
+
+    def _ports(self, node: Node, operands: Sequence[Operand]) -> Ports:
+        reads = [self.stands_for.get(o.tensor.name, o.tensor.name) for o in operands]
+        writes = [self.stands_for.get(name, name) for name in node.outputs]
+        return Ports([], []) if reads == writes else Ports(reads, writes)
 
     def extra_work(self, recipe: Recipe, height: int) -> Amounts:
         """What a band costs that the whole node does not."""

@@ -9,7 +9,10 @@ from splitplan.planning.recipes import Recipes
 from splitplan.planning.walk import Regions
 
 CALLS, EDGES = TERMS.index("calls"), TERMS.index("edge_elements")
-COPY_TERMS = [TERMS.index("reordered_elements"), TERMS.index("trimmed_elements")]
+COPY_TERMS = [
+    TERMS.index(term)
+    for term in ("reordered_elements", "trimmed_elements", "int8_reordered_elements")
+]
 
 
 def shard_work(

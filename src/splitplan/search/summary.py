@@ -5,6 +5,7 @@ from collections import Counter
 from dataclasses import dataclass, replace
 
 from splitplan.hardware.cluster import thread_mismatches
+from splitplan.hardware.latency import TERMS
 from splitplan.operators.registry import type_of
 from splitplan.planning.layout import Layout
 from splitplan.planning.simulator import Outcome, Simulator
@@ -98,6 +99,17 @@ class Summary:
             for b in self.baselines
         ]
         return [("This plan", self.latency_s), *others, ("Lower bound", self.lower_bound_s)]
+
+
+def _int8_assumptions(simulator: Simulator) -> list[str]:
+    work = dict(zip(TERMS, simulator.workload.whole_work, strict=True))
+    models = {device.model.name: device.model for device in simulator.cluster.devices}
+    return [
+        f"The latency model {name} has no price for {', '.join(terms)}, so those int8 kernels are "
+        "assumed to take as long as float ones. `splitplan calibrate` measures them."
+        for name, model in models.items()
+        if (terms := model.assumed_terms(work))
+    ]
 
 
 def _split_fraction(simulator: Simulator, outcome: Outcome) -> float:
@@ -286,5 +298,5 @@ def summarise(
         barriers=_barriers(simulator.workload),
         timeline=outcome.timeline(),
         published_models=simulator.cluster.published_models,
-        assumptions=thread_mismatches(simulator.cluster.devices),
+        assumptions=thread_mismatches(simulator.cluster.devices) + _int8_assumptions(simulator),
     )
