@@ -19,7 +19,7 @@ onnx.save(builtin.build("deep"), {!r})
 
 
 def plan(model, count, *extra):
-    return splitplan(f"plan {LINKS} --devices {','.join(['Pi4B'] * count)}", model, *extra)
+    return splitplan(f"plan {LINKS} --devices {','.join(['Pi4B-ncnn'] * count)}", model, *extra)
 
 
 with tempfile.TemporaryDirectory() as folder:

@@ -1,6 +1,5 @@
 import pytest
 
-import splitplan
 from splitplan.hardware.catalog import Catalog
 
 # Convolution FLOPs, and the elements that convolutions read and write, at 640×640.

@@ -23,6 +23,7 @@ _SSH_OPTIONS = "-4 -x -o BatchMode=yes -o ConnectTimeout=10 -o ServerAliveInterv
 _SSH_FAILED = 255
 _SIGNALLED = 128
 _SSH_MISUSED = re.compile(r"usage: ssh|[Bb]ad configuration option|Can't open user config file")
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _ANSWER_S = 40
 
 
@@ -91,7 +92,7 @@ def _inspect(device: Device, launcher: Launcher) -> Board:
         raise failure(f"did not answer within {_ANSWER_S} s") from None
     except OSError as error:
         raise InputError(f"--ssh: cannot run {ssh[0]}: {error.strerror}.") from None
-    complaints = done.stderr.decode(errors="replace").strip()
+    complaints = _COLOUR.sub("", done.stderr.decode(errors="replace")).strip()
     said = complaints.rpartition("\n")[2].rstrip(".")
     if device.host and done.returncode == _SSH_FAILED:
         if _SSH_MISUSED.search(complaints):
@@ -115,7 +116,8 @@ def _inspect(device: Device, launcher: Launcher) -> Board:
     if device.named_providers and not there.provider_trial:
         raise failure("has a splitplan that takes no providers. Install the board package again")
     if there.provider_trial and there.provider_trial.fault:
-        raise failure(there.provider_trial.fault)
+        logged = f" ({said})" if said else ""  # such as the library that is missing
+        raise failure(there.provider_trial.fault + logged)
     return there
 
 
