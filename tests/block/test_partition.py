@@ -6,6 +6,7 @@ import pytest
 from support import reference
 
 import splitplan
+from splitplan.block import balance
 
 
 @pytest.mark.parametrize("case", reference("partition")["cases"])
@@ -84,3 +85,25 @@ def test_a_very_slow_device_does_no_harm(tmp_path):
     more = splitplan.partition("Pi3B+,Snail,Pi4B", "12x12", models=tmp_path)
     assert more.rows[1] == 0
     assert more.latency_s == splitplan.partition("Pi3B+,Pi4B", "12x12").latency_s
+
+
+@pytest.mark.parametrize(
+    ("devices", "capacities"),
+    [
+        ("Pi3B+,Pi4B,Pi5", [1, 1.5, 0.891 / 0.157]),
+        ("Pi3B+-ncnn,Pi4B-ncnn,Pi5-ncnn", [1, 1.5, 0.63 / 0.0625]),
+        ("mine,Pi3B+", [0.891 / 0.21, 1]),
+        ("mine,mine", [3, 3]),
+    ],
+)
+def test_capacities_count_in_a_pi_3_of_the_same_engine(devices, capacities, monkeypatch, tmp_path):
+    (tmp_path / "mine.txt").write_text("0.21-0")
+    seen = []
+
+    def record(rows, given, _cost):
+        seen.extend(given)
+        return balance.even(rows, len(given))
+
+    monkeypatch.setattr(balance, "original", record)
+    splitplan.partition(devices, "12x12", strategy="original", models=tmp_path)
+    assert seen == pytest.approx(capacities)

@@ -194,3 +194,16 @@ def test_a_login_with_no_way_back_is_named(make_lab, setting, cause):
     lab = make_lab()
     save_plan(lab.cluster("Pi4B", python_with(setting.format(lab.hosts[0]))))
     assert cause in refusal(lab.splitplan("run plan.json --replan"))
+
+
+def test_boards_try_their_providers_before_the_launch(make_lab):
+    lab = make_lab()
+    provider = """{ name = "CPUExecutionProvider", options = { "it's odd" = "$HOME; x" } }"""
+    save_plan(lab.cluster("Pi4B", top=f"providers = [{provider}]"))
+    result = run_rightly(lab)
+    assert [device["providers"] for device in result["devices"]] == [["CPUExecutionProvider"]] * 2
+    assert sum("it's odd" in warning for warning in result["warnings"]) == 2
+    save_plan(lab.cluster("Pi4B") + 'providers = ["NoSuchExecutionProvider"]\n')
+    done = finish(lab.splitplan("run plan.json"))
+    assert done.returncode == 3
+    assert f"host {lab.hosts[1]} lacks the execution provider" in " ".join(done.stderr.split())
