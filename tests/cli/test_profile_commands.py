@@ -7,7 +7,7 @@ import pytest
 from graphs import onnxruntime, small_cnn
 
 from splitplan.calibration import motifs
-from splitplan.calibration.fitting import Sample, disturbances, fit
+from splitplan.calibration.fitting import Sample, disturbances, fit, with_int8_prices
 from splitplan.hardware.catalog import Catalog
 from splitplan.hardware.latency import TERMS
 
@@ -118,6 +118,14 @@ def test_a_fit_recovers_known_prices_and_is_never_negative():
     )
 
 
+def test_int8_prices_explain_what_the_float_ones_leave_over():
+    floats = [Sample({"conv_flops": n, "calls": 1}, 2e-9 * n + 1e-4) for n in (1e5, 1e6, 1e7)]
+    first = fit("x", floats, [("conv_flops",), ("calls",)], {})
+    int8 = [Sample({"int8_conv_flops": n, "calls": 1}, 5e-10 * n + 1e-4) for n in (1e5, 1e6)]
+    prices_s = with_int8_prices(first, int8).model.prices_s
+    assert prices_s == pytest.approx({"conv_flops": 2e-9, "calls": 1e-4, "int8_conv_flops": 5e-10})
+
+
 def test_noise_and_throttling_are_told_apart():
     assert disturbances([[[1.0]] * 12]) == []
     assert ["noisy" in text for text in disturbances([[[1.0], [1.5]] * 6])] == [True]
@@ -151,6 +159,8 @@ def test_from_an_npu_profile(cli):
 def test_this_machine_with_the_users_network(cli, monkeypatch):
     for motif in motifs.MOTIFS:
         monkeypatch.setitem(motifs.MOTIFS, motif, 3)
+    for motif in motifs.EIGHT_BIT_MOTIFS:
+        monkeypatch.setitem(motifs.EIGHT_BIT_MOTIFS, motif, 2)
     result = cli.json(
         f"calibrate --name here --threads 1 --duration 0.2s --model {small_cnn().save()}"
     )

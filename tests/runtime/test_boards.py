@@ -143,9 +143,14 @@ def test_preflight_names_the_host(lab, net):
 def test_calibrating_a_cluster_measures_its_links(lab):
     Path("c.toml").write_text(lab.cluster("NotYetMade", lab.interpreter))
     command = lab.splitplan("calibrate --name lab --cluster c.toml --duration 0.1s")
-    few = "from splitplan.calibration.motifs import MOTIFS as m; m.update(dict.fromkeys(m, 2))"
+    few = (
+        "from splitplan.calibration.motifs import MOTIFS as m, EIGHT_BIT_MOTIFS as e; "
+        "m.update(dict.fromkeys(m, 2)); e.update(dict.fromkeys(e, 1))"
+    )
     command[5:7] = ["-c", f"{few}; import splitplan.__main__"]
     subprocess.run(command, check=True)
     plan = splitplan.plan("resnet18", cluster="lab.toml", strategy="even")
     assert [device.model for device in plan.devices] == ["lab-board0", "lab-board1", "lab-board2"]
     assert all(0 < device.bandwidth_bps < 1.1e8 for device in plan.devices)  # the shaper's ceiling
+    text = Path("liner_model/lab-board2.txt").read_text()
+    assert "seconds_per_int8_conv_flops" in text and "seconds_per_encoded_elements" in text

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from splitplan import engine
 from splitplan.calibration import survey
-from splitplan.calibration.fitting import Fit, Sample, disturbances, fit
+from splitplan.calibration.fitting import Fit, Sample, disturbances, fit, with_int8_prices
 from splitplan.calibration.probes import Probe, batches, designed_probes, own_probes
 from splitplan.calibration.samples import load_samples
 from splitplan.errors import InputError
@@ -29,7 +29,7 @@ from splitplan.runtime import board
 from splitplan.runtime.job import SETUP_S, Job
 from splitplan.runtime.preflight import check_launcher
 from splitplan.runtime.scratch import scratch_folder
-from splitplan.runtime.timing import time_shards
+from splitplan.runtime.timing import time_shards, time_wire
 from splitplan.units import parse_duration_s
 
 DEFAULT_DURATION = "40s"
@@ -118,6 +118,7 @@ def _timed(
 def _fit_measured(
     name: str,
     samples: list[Sample],
+    wire_prices_s: dict[str, float],
     where: str,
     version: str,
     threads: int,
@@ -131,7 +132,10 @@ def _fit_measured(
     # Sending or receiving a message is, like a call, mostly Python on cold caches.
     steps = ("calls", "messages")
     others = [(term,) for term in TERMS if term not in (*steps, *INT8_TERMS, *WIRE_FLOPS)]
-    return fit(name, samples, [steps, *others], facts)
+    result = fit(name, [s for s in samples if not s.has_int8_work], [steps, *others], facts)
+    result = with_int8_prices(result, [s for s in samples if s.has_int8_work])
+    prices_s = {**result.model.prices_s, **wire_prices_s}
+    return replace(result, model=replace(result.model, prices_s=prices_s))
 
 
 def _survey(
@@ -152,15 +156,16 @@ def _survey(
         duration_s,
         progress,
     )
+    wires = [survey.wire_prices(job, place) for place in range(len(names))]
     fits = [
         (
             _fit_measured(
-                name, samples, there.machine, there.onnxruntime, count, device.named_providers
+                name, samples, wire, there.machine, there.onnxruntime, count, device.named_providers
             ),
             warnings + job.warnings,
         )
-        for name, (samples, warnings), there, count, device in zip(
-            names, timed, job.boards, counts, cluster.devices, strict=True
+        for name, (samples, warnings), wire, there, count, device in zip(
+            names, timed, wires, job.boards, counts, cluster.devices, strict=True
         )
     ]
     devices = (
@@ -234,6 +239,7 @@ def calibrate(
             progress,
         )
     saved = destination.save(
-        _fit_measured(name, samples, platform.machine(), engine.VERSION, count), warnings
+        _fit_measured(name, samples, time_wire(), platform.machine(), engine.VERSION, count),
+        warnings,
     )
     return Calibration(saved.path, saved.error, [saved])

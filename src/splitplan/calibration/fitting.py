@@ -1,14 +1,14 @@
 """Fitting a latency model to timed work."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from splitplan.errors import InputError
-from splitplan.hardware.latency import FLOP_TERMS, SLOPE_UNIT_S, LatencyModel, Work
+from splitplan.hardware.latency import FLOP_TERMS, INT8_TERMS, SLOPE_UNIT_S, LatencyModel, Work
 
 _FOLDS = 5
 _REWEIGHTINGS = 4
@@ -27,6 +27,10 @@ class Sample:
     seconds: float
     weight: float = 1.0
 
+    @property
+    def has_int8_work(self) -> bool:
+        return any(self.work.get(term) for term in INT8_TERMS)
+
 
 @dataclass(frozen=True)
 class Fit:
@@ -37,34 +41,43 @@ class Fit:
     flops_only_error: float | None
 
 
-def _solve(relative: NDArray[Any], weights: NDArray[Any]) -> NDArray[Any]:
-    """Non-negative least squares on the relative error, with Huber's weights against outliers."""
+def _solve(relative: NDArray[Any], weights: NDArray[Any], open_parts: NDArray[Any]) -> NDArray[Any]:
+    """Non-negative least squares on the relative error, with Huber's weights against outliers.
+
+    `open_parts` is the part of each sample's time that these prices are to explain.
+    """
     from scipy.optimize import nnls
 
     scale, trust = np.linalg.norm(relative, axis=0) + 1e-300, weights
     for _ in range(_REWEIGHTINGS):
         prices: NDArray[Any] = (
-            nnls(relative / scale * trust[:, None], trust, maxiter=1000)[0] / scale
+            nnls(relative / scale * trust[:, None], trust * open_parts, maxiter=1000)[0] / scale
         )
-        trust = weights * np.sqrt(_OUTLIER / np.maximum(np.abs(relative @ prices - 1), _OUTLIER))
+        errors = np.abs(relative @ prices - open_parts)
+        trust = weights * np.sqrt(_OUTLIER / np.maximum(errors, _OUTLIER))
     return prices
 
 
-def _fit_groups(samples: Sequence[Sample], groups: Groups) -> tuple[list[float], float | None]:
+def _fit_groups(
+    samples: Sequence[Sample], groups: Groups, known_s: ArrayLike = 0.0
+) -> tuple[list[float], float | None]:
+    """`known_s` is what other prices already give each sample."""
     seconds = np.array([sample.seconds for sample in samples])
     amounts = np.array(
         [[sum(s.work.get(term, 0) for term in group) for group in groups] for s in samples], float
     )
-    relative = amounts / seconds[:, None]
+    relative, open_parts = amounts / seconds[:, None], 1 - np.divide(known_s, seconds)
     # A network's time is mostly that of its long operators, so they count for somewhat more.
     weights = (
         np.array([sample.weight for sample in samples]) ** 0.5 * (seconds / seconds.mean()) ** 0.25
     )
     folds, errors = np.arange(len(samples)) % _FOLDS, list[float]()
     for fold in set(folds.tolist()) if len(samples) > len(groups) else ():
-        prices = _solve(relative[folds != fold], weights[folds != fold])
-        errors += np.abs(relative[folds == fold] @ prices - 1).tolist()
-    return _solve(relative, weights).tolist(), float(np.median(errors)) if errors else None
+        used, left_out = folds != fold, folds == fold
+        prices = _solve(relative[used], weights[used], open_parts[used])
+        errors += np.abs(relative[left_out] @ prices - open_parts[left_out]).tolist()
+    error = float(np.median(errors)) if errors else None
+    return _solve(relative, weights, open_parts).tolist(), error
 
 
 def fit(name: str, samples: Sequence[Sample], groups: Groups, facts: dict[str, str]) -> Fit:
@@ -84,6 +97,22 @@ def fit(name: str, samples: Sequence[Sample], groups: Groups, facts: dict[str, s
         name, flop_s / SLOPE_UNIT_S, call_s, {} if groups is FLOPS_ONLY else prices_s, facts
     )
     return Fit(model, error, plain_error)
+
+
+def with_int8_prices(result: Fit, samples: Sequence[Sample]) -> Fit:
+    """They explain what the float prices leave over, and so never change a float prediction."""
+    model = result.model
+    terms = [term for term in INT8_TERMS if any(sample.work.get(term) for sample in samples)]
+    known_s = [
+        model.seconds({term: n for term, n in sample.work.items() if term not in INT8_TERMS})
+        for sample in samples
+    ]
+    prices, error = _fit_groups(samples, [(term,) for term in terms], known_s)
+    facts = dict(model.facts)
+    if error is not None:
+        facts["error"] += f"; {error:.0%} on {len(samples)} in int8"
+    prices_s = {**model.prices_s, **dict(zip(terms, prices, strict=True))}
+    return replace(result, model=replace(model, prices_s=prices_s, facts=facts))
 
 
 def disturbances(batches: Sequence[Sequence[Sequence[float]]]) -> list[str]:

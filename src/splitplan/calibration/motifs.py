@@ -143,6 +143,12 @@ def channels_last(net: NetworkBuilder, rng: random.Random, channels: int, side: 
     return net.add("MatMul", x, weights={"weight": [wide, channels]}) if wide > channels else x
 
 
+def projections(net: NetworkBuilder, rng: random.Random, channels: int, side: int) -> str:
+    x, wide = net.add("Reshape", "input", values=[[1, -1, channels]]), channels * rng.choice([1, 4])
+    x = net.add("MatMul", x, weights={"weight": [channels, wide]})
+    return net.add("MatMul", x, weights={"weight": [wide, channels]})
+
+
 def lone(net: NetworkBuilder, rng: random.Random, channels: int, side: int) -> str:
     kind = rng.choice(
         ["Relu", "Sigmoid", "Erf", "Add", "Concat", "Transpose", "MaxPool", "LRN", "Softmax"]
@@ -203,6 +209,20 @@ MOTIFS: dict[Motif, int] = {
     stem: 20,
 }
 """Each motif, and how many sizes of it are timed."""
+
+EIGHT_BIT_MOTIFS: dict[Motif, int] = {
+    stack: 22,
+    residual: 14,
+    inverted: 22,
+    excited: 6,
+    branches: 10,
+    halves: 6,
+    enlarged: 4,
+    classifier: 6,
+    projections: 6,
+    stem: 8,
+}
+"""The same, for those that are timed quantised."""
 
 
 def input_size(motif: Motif, rng: random.Random) -> tuple[int, int]:

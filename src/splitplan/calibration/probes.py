@@ -5,7 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from splitplan.calibration.motifs import MOTIFS, input_size
+import numpy as np
+from onnx import ModelProto
+
+from splitplan.calibration.motifs import EIGHT_BIT_MOTIFS, MOTIFS, Motif, input_size
+from splitplan.calibration.quantised import quantised
 from splitplan.cutting.shard import cut_shard
 from splitplan.files import write_file
 from splitplan.graph.builtin import VERSION, NetworkBuilder, seeded_weight
@@ -52,17 +56,30 @@ def _band(workload: Workload, start: int, stop: int, parts: int) -> Regions:
     return workload.regions(start, stop, Way.ROWS, Rows(first, first + rows), height)
 
 
-def designed_probes(folder: Path) -> Iterator[Probe]:
-    rng = random.Random(0)
-    for motif, count in MOTIFS.items():
+def _sizes(motifs: dict[Motif, int], rng: random.Random) -> Iterator[ModelProto]:
+    for motif, count in motifs.items():
         for _ in range(count):
             channels, side = input_size(motif, rng)
             net = NetworkBuilder(channels, side, norm=False)
             motif(net, rng, channels, side)
-            source = Source(net.model(motif.__name__), str(VERSION), seeded_weight)
-            workload = Workload(resolve(source, {}))
-            band = _band(workload, 0, len(workload.graph.nodes), rng.choice([1, 1, 2, 4]))
-            yield _probe(workload, band, folder)
+            yield net.model(motif.__name__)
+
+
+def _workload(model: ModelProto) -> Workload:
+    return Workload(resolve(Source(model, str(VERSION), seeded_weight), {}))
+
+
+def designed_probes(folder: Path) -> Iterator[Probe]:
+    rng = random.Random(0)
+    for model in _sizes(MOTIFS, rng):
+        workload = _workload(model)
+        band = _band(workload, 0, len(workload.graph.nodes), rng.choice([1, 1, 2, 4]))
+        yield _probe(workload, band, folder)
+    for model in _sizes(EIGHT_BIT_MOTIFS, rng):
+        workload = _workload(quantised(model, rng.choice([np.int8, np.uint8])))
+        # Without the first and the last node, it is 8-bit at its edges as a shard is.
+        band = _band(workload, 1, len(workload.graph.nodes) - 1, rng.choice([1, 1, 2, 4]))
+        yield _probe(workload, band, folder)
 
 
 def own_probes(graph: Graph, folder: Path) -> Iterator[Probe]:

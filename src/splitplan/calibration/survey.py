@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from splitplan.hardware.cluster import Cluster
 from splitplan.runtime.job import Job
-from splitplan.runtime.messages import Echo, Time
+from splitplan.runtime.messages import Echo, Time, TimeWire
 from splitplan.runtime.preflight import node_name
 
 _SMALL_BYTES, _FIRST_BYTES, _MOST_BYTES = 8, 2**17, 2**24
@@ -29,6 +29,10 @@ def time_batch(
         }
         waiting = [place for place in waiting if place not in rounds]
     return [rounds[place] for place in sorted(rounds)]
+
+
+def wire_prices(job: Job, place: int) -> dict[str, float]:
+    return job.ask({place: TimeWire()}, _SLOWEST_BATCH_S)[place].prices_s
 
 
 def _link(job: Job, first: int, second: int) -> tuple[float, float]:

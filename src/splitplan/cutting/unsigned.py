@@ -9,22 +9,24 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
-from onnx import NodeProto, helper
+from onnx import NodeProto, TensorProto, helper
 
 from splitplan.graph.network import Graph
 
 _QUANTISE, _DEQUANTISE = "QuantizeLinear", "DequantizeLinear"
 _MOVES = ("Slice", "Reshape")
 """What a shard itself may put between two units."""
+_WITH_SIGNED_WEIGHTS = ("Conv", "ConvTranspose", "MatMul", "Gemm")
+"""Their second operand is best left int8. Any other constant must match the activations."""
 
 Store = Callable[[ArrayLike, DTypeLike], str]
 """Adds a constant to the shard, and returns its name."""
 
 
-def _rewired(node: NodeProto, inputs: Sequence[str], output: str) -> NodeProto:
+def _rewired(node: NodeProto, inputs: Sequence[str], outputs: Sequence[str]) -> NodeProto:
     copy = NodeProto()
     copy.CopyFrom(node)
-    copy.input[:], copy.output[:] = inputs, [output]
+    copy.input[:], copy.output[:] = inputs, outputs
     return copy
 
 
@@ -40,19 +42,19 @@ class _Shifter:
         self.nodes: list[NodeProto] = []
         self._quantisers: dict[str, NodeProto] = {}
         """For each tensor that has an unsigned twin, a node that gives its scale and zero point."""
+        self._constant_makers = {name: n.proto for name, n in graph.constant_makers.items()}
 
     def _twin(self, name: str) -> str:
         return f"{self._graph.unused_prefix}unsigned:{name}"
 
     def _is_signed(self, node: NodeProto, op: str) -> bool:
-        """Whether the node is such an operator on int8 activations with one zero point."""
+        """Whether the node is such an operator on int8 values with one zero point."""
         constants = self._graph.constants
         if node.op_type != op or len(node.input) < 3 or node.input[2] not in constants:
             return False
         zero = self._graph.tensors[node.input[2]]
-        is_weight = node.output[0] not in self._graph.tensors  # its band has a name of its own
         own_type = any(a.name == "output_dtype" and a.i for a in node.attribute)
-        return zero.dtype == np.int8 and zero.size == 1 and not is_weight and not own_type
+        return zero.dtype == np.int8 and zero.dims in ((), (1,)) and not own_type
 
     def _unsigned_parameters(self, node: NodeProto) -> list[str]:
         zero = self._graph.constants.value(node.input[2])
@@ -67,7 +69,7 @@ class _Shifter:
     def _make_twin(self, node: NodeProto, inputs: Sequence[str], quantiser: NodeProto) -> None:
         """The node makes the twin, and the int8 tensor follows from that."""
         name = node.output[0]
-        self.nodes.append(_rewired(node, inputs, self._twin(name)))
+        self.nodes.append(_rewired(node, inputs, [self._twin(name)]))
         unsigned = [self._twin(name), *self._unsigned_parameters(quantiser)]
         self._convert(quantiser, unsigned, [name, *quantiser.input[1:]])
         self._quantisers[name] = quantiser
@@ -78,10 +80,41 @@ class _Shifter:
         if name not in self._quantisers:
             self._convert(node, list(node.input), unsigned)
             self._quantisers[name] = node
-        self.nodes.append(_rewired(node, unsigned, node.output[0]))
+        self.nodes.append(_rewired(node, unsigned, node.output))
+
+    def _unsigned_constant(self, name: str) -> str:
+        """The engine folds the shift as it loads the shard."""
+        maker = self._constant_makers.get(name)
+        if maker is None or not self._is_signed(maker, _DEQUANTISE):
+            return name
+        wide, raised, narrow, real = (self._twin(f"{len(self.nodes) + i}:") for i in range(4))
+        self.nodes += [
+            helper.make_node("Cast", maker.input[:1], [wide], to=TensorProto.INT32),
+            helper.make_node("Add", [wide, self._store(128, np.int32)], [raised]),
+            helper.make_node("Cast", [raised], [narrow], to=TensorProto.UINT8),
+            _plain_node(maker, _DEQUANTISE, [narrow, *self._unsigned_parameters(maker)], real),
+        ]
+        return real
+
+    def _add_operator(self, node: NodeProto) -> None:
+        count = 1 if node.op_type in _WITH_SIGNED_WEIGHTS else len(node.input)
+        inputs = [*map(self._unsigned_constant, node.input[:count]), *node.input[count:]]
+        self.nodes.append(_rewired(node, inputs, node.output))
+
+    def _is_for_a_weight(self, node: NodeProto) -> bool:
+        """The band of a weight has a name of its own, where an activation keeps the network's."""
+        is_rounding = node.op_type in (_QUANTISE, _DEQUANTISE)
+        return is_rounding and node.output[0] not in self._graph.tensors
+
+    def shifts(self, node: NodeProto) -> bool:
+        signed = self._is_signed(node, _QUANTISE) or self._is_signed(node, _DEQUANTISE)
+        return signed and not self._is_for_a_weight(node)
 
     def add(self, node: NodeProto) -> None:
-        if self._is_signed(node, _QUANTISE):
+        if self._is_for_a_weight(node):
+            self._constant_makers[node.output[0]] = node
+            self.nodes.append(node)
+        elif self._is_signed(node, _QUANTISE):
             self._make_twin(node, [node.input[0], *self._unsigned_parameters(node)], node)
         elif self._is_signed(node, _DEQUANTISE):
             self._read_twin(node)
@@ -89,16 +122,17 @@ class _Shifter:
             source, *settings = node.input
             self._make_twin(node, [self._twin(source), *settings], self._quantisers[source])
         else:
-            self.nodes.append(node)
+            self._add_operator(node)
 
 
 def with_unsigned_activations(
     graph: Graph, nodes: list[NodeProto], store: Store
 ) -> list[NodeProto]:
-    """Some of the nodes that it returns are not needed. Without 8-bit weights, nothing changes."""
-    if not any(node.proto.op_type == _DEQUANTISE for node in graph.constant_makers.values()):
-        return nodes
+    """Some of the nodes that it returns are not needed. A model in another form stays as it is."""
     shifter = _Shifter(graph, store)
+    has_weights = any(n.proto.op_type == _DEQUANTISE for n in graph.constant_makers.values())
+    if not (has_weights and any(map(shifter.shifts, nodes))):
+        return nodes
     for node in nodes:
         shifter.add(node)
     return shifter.nodes

@@ -80,6 +80,10 @@ class Time(msgspec.Struct, tag=True):
     providers: tuple[Provider, ...] = ()
 
 
+class TimeWire(msgspec.Struct, tag=True):
+    pass
+
+
 class Echo(msgspec.Struct, tag=True):
     """Bounce a message to and fro with the device at place `peer`."""
 
@@ -110,11 +114,12 @@ class Reply(msgspec.Struct, omit_defaults=True):
     spans: list[Span] = []
     seconds: float = 0.0
     rounds: list[list[float]] = []
+    prices_s: dict[str, float] = {}
     memory_bytes: int | None = None
     idle_bytes: int | None = None
 
 
-Request = Offer | Chunk | Load | Infer | Time | Echo | Stop
+Request = Offer | Chunk | Load | Infer | Time | TimeWire | Echo | Stop
 
 
 class Status(msgspec.Struct):

@@ -29,11 +29,12 @@ from splitplan.runtime.messages import (
     Status,
     Stop,
     Time,
+    TimeWire,
     pack,
 )
 from splitplan.runtime.refusal import MODEL_ERRORS, refusal_of
 from splitplan.runtime.shard_cache import ShardCache
-from splitplan.runtime.timing import time_shards
+from splitplan.runtime.timing import time_shards, time_wire
 
 _POLL_S = 0.0005
 _PROCESS = Path("/proc/self")
@@ -96,6 +97,8 @@ class _Rank:
                 return Reply(refusal=refusal_of(error))
         elif isinstance(request, Infer) and self._executor:
             return self._infer(self._executor, request)
+        elif isinstance(request, TimeWire):
+            return Reply(prices_s=time_wire())
         elif isinstance(request, Echo):
             return Reply(seconds=self._echo(request))
         return Reply()

@@ -1,5 +1,6 @@
-"""Timing shards on this machine, as a rank would run them. A board does this without onnx."""
+"""Timing shards and the wire as a rank would run them. A board does this without onnx."""
 
+import statistics
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,8 +9,11 @@ import numpy as np
 
 from splitplan.engine import Session, keep_heap
 from splitplan.providers import Provider
+from splitplan.schedule.wire import decode, encode
 
 _MIN_ROUNDS, _MAX_ROUNDS = 3, 60
+_WIRE_BANDS = ((1, 64, 14, 56), (1, 256, 7, 28), (1, 1024, 7, 7))
+_WIRE_ROUNDS = 30
 
 
 def time_shards(
@@ -44,3 +48,25 @@ def time_shards(
             rounds[-1].append(time.perf_counter() - start)
     keep_heap(keep=False)
     return rounds[1:]
+
+
+def time_wire() -> dict[str, float]:
+    """The prices of a value that is converted for the int8 wire, and of one converted back."""
+    rng = np.random.default_rng(0)
+    bands = [rng.standard_normal(shape, np.float32) for shape in _WIRE_BANDS]
+    encoding_s, decoding_s = [], []
+    keep_heap(keep=True)
+    for _ in range(_WIRE_ROUNDS):
+        start = time.perf_counter()
+        contents = [encode("int8", band) for band in bands]
+        middle = time.perf_counter()
+        for band, content in zip(bands, contents, strict=True):
+            decode("int8", content, band.shape, "float32")
+        encoding_s.append(middle - start)
+        decoding_s.append(time.perf_counter() - middle)
+    keep_heap(keep=False)
+    count = sum(band.size for band in bands)
+    return {
+        "encoded_elements": statistics.median(encoding_s) / count,
+        "decoded_elements": statistics.median(decoding_s) / count,
+    }
