@@ -72,15 +72,14 @@ class Executor:
         self._sessions: dict[str, Session] = {}
         self._receives: dict[int, tuple[MPI.Prequest, NDArray[Any]]] = {}
         keep_heap(keep=False)
+        # A shard takes twice its size while it loads, so the largest go while memory is emptiest.
+        shards = [step.shard for step in self._steps if isinstance(step, Compute)]
+        for shard in sorted(shards, key=lambda name: -(folder / name).stat().st_size):
+            self._sessions[shard] = Session(
+                str(folder / shard), threads=load.threads, shard=True, providers=load.providers
+            )
         for step in self._steps:
-            if isinstance(step, Compute):
-                self._sessions[step.shard] = Session(
-                    str(folder / step.shard),
-                    threads=load.threads,
-                    shard=True,
-                    providers=load.providers,
-                )
-            elif isinstance(step, Receive):
+            if isinstance(step, Receive):
                 info = manifest.tensors[step.band.tensor]
                 buffer = np.empty(info.band_shape(step.band), info.dtype)
                 request = devices.Recv_init(
