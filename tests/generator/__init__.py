@@ -8,9 +8,10 @@ import random
 import numpy as np
 from graphs import Net
 
-from generator import control, layers, quantised, tokens, windows
+from generator import control, hybrids, layers, quantised, tokens, windows
 
 LAYERS = [*windows.LAYERS, *layers.LAYERS, *control.LAYERS, *quantised.LAYERS, *tokens.LAYERS]
+LAYERS += hybrids.LAYERS
 _MAX_ELEMENTS = 40_000
 _OPSETS = (7, 9, 10, 11, 12, 13, 14, 17, 17, 18, 18, 19, 20, 21, 22, 23)
 

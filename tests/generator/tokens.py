@@ -31,7 +31,7 @@ def mlp(net, rng, shape):
     net.add("Add", start)
 
 
-def _heads(net, source, batch, heads, size):
+def in_heads(net, source, batch, heads, size):
     net.add("Reshape", [batch, -1, heads, size], first=source)
     return net.add("Transpose", perm=[0, 2, 1, 3])
 
@@ -40,7 +40,7 @@ def _projections(net, rng, batch, heads, size):
     """Queries, keys and values, each batch × heads × tokens × size."""
     start, width, kind = net.last, heads * size, rng.randrange(4)
     if kind == 0:
-        return [_heads(net, dense(net, width, start), batch, heads, size) for _ in range(3)]
+        return [in_heads(net, dense(net, width, start), batch, heads, size) for _ in range(3)]
     fused = dense(net, 3 * width)
     if kind == 1:
         net.add("Reshape", [batch, -1, 3, heads, size])
@@ -53,7 +53,7 @@ def _projections(net, rng, batch, heads, size):
             "Split", axis=2, outputs=3, **({"num_outputs": 3} if net.opset > 17 else {})
         )
         parts = [first + "_" * part for part in range(3)]
-    return [_heads(net, part, batch, heads, size) for part in parts]
+    return [in_heads(net, part, batch, heads, size) for part in parts]
 
 
 def attention(net, rng, shape):

@@ -7,14 +7,17 @@ from pathlib import Path
 import numpy as np
 import pytest
 from cutouts import assert_exact_when_cut, evenly, shards_of, staged, verified, workload_of
-from generator import tokens
+from generator import hybrids, tokens
 from graphs import Net
 from onnx import numpy_helper
 
 import splitplan
 from splitplan.cutting.verify import run_in_process
+from splitplan.operators.regions import Rows
+from splitplan.planning.layout import fitted
 from splitplan.planning.ways import Way
 from splitplan.schedule.steps import Receive
+from splitplan.search.labels import axis_label
 
 
 def weight_elements(shard):
@@ -36,6 +39,40 @@ def test_tokens_run_through_a_class_token_and_attention(seed, opset):
     for layer in (tokens.to_tokens, tokens.attention, tokens.mlp):
         layer(net, rng, net.shape())
     assert_exact_when_cut(net, (3,))
+
+
+def after_an_embedding(block, seed=0):
+    net = Net((1, 24, 5))
+    tokens.dense(net, 8)
+    block(net, random.Random(seed), net.shape())
+    return net
+
+
+@pytest.mark.parametrize("block", hybrids.BLOCKS)
+def test_other_kinds_of_attention_are_exact_when_cut(block):
+    net = after_an_embedding(block)
+    assert verified(evenly(workload_of(net), 3), net, 1e-5).passed
+
+
+def test_a_product_that_sums_over_the_tokens_sends_its_sums_and_not_the_tokens():
+    net = after_an_embedding(hybrids.linear_attention)
+    cutout = evenly(assert_exact_when_cut(net), 3)
+    # Its own tokens of the input, and from each of the others at most 2 × 2 sums for four heads.
+    assert received_bytes(cutout, 1) <= 4 * (8 * 5 + 2 * 4 * 2 * 2)
+
+
+@pytest.mark.parametrize("index", [0, 11, -1, [-9]])
+def test_picking_one_token_sends_one_token(index):
+    net = Net((1, 24, 5))
+    tokens.dense(net, 8)
+    net.add("Gather", np.int64(index), axis=1)
+    cutout = evenly(assert_exact_when_cut(net), 3)
+    assert received_bytes(cutout, 0) == 2 * 4 * 8
+
+
+def test_a_barrier_says_that_it_sums_over_the_rows():
+    barriers = workload_of(after_an_embedding(hybrids.token_mixing)).ways.barriers
+    assert list(barriers.values()) == ["it sums over the rows"]
 
 
 def test_a_roll_sends_only_the_rows_that_change_hands():
@@ -63,6 +100,27 @@ def attention_block(heads=4, size=8, count=12):
     projected = net.add("MatMul", net.weight(width, width))
     net.add("Add", source)
     return net, source, projected
+
+
+def label_of(net, stop=None, way=Way.ROWS):
+    workload = workload_of(net)
+    stop = stop or len(workload.graph.nodes)
+    stage = fitted(workload, 0, stop, [1, 1], way)
+    return axis_label(workload, stage, workload.regions(0, stop, way, Rows(0, 1), 2))
+
+
+def test_a_label_names_what_the_bands_count():
+    patches, pixels = Net((1, 8, 4, 3)), Net((1, 8, 4, 3))
+    patches.conv(8)
+    tokens.to_tokens(patches, random.Random(0), patches.shape())
+    tokens.dense(patches, 8)
+    pixels.conv(8)
+    pixels.add("Transpose", perm=[0, 2, 3, 1])
+    tokens.dense(pixels, 8)
+    assert (label_of(patches), label_of(pixels)) == ("tokens", "rows")
+    net, _, _ = attention_block()
+    before_the_scores = [node.op_type for node in net.nodes].index("Softmax") - 1
+    assert label_of(net, before_the_scores, Way.CHANNELS) == "heads"
 
 
 def test_heads_share_out_a_fused_projection_and_add_up_partial_sums():

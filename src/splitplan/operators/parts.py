@@ -113,6 +113,25 @@ def _gather(site: Site, axis: Axis) -> Split:
     return Split({0: Read(axis.moved_to(axis.dim - grown + 1))})
 
 
+def _one_row(site: Site, axis: Axis) -> Split:
+    """A Gather of one row, such as a class token. The devices that lack it provide zeros."""
+    indices, constants = site.operands[1], site.graph.constants
+    along_rows = plain(axis).dim == site.get("axis", 0) % len(site.source.dims)
+    fixed = indices.size == 1 and indices.name in constants
+    if not (along_rows and fixed and site.result.dtype.kind == "f"):
+        raise Barrier("it picks from the rows")
+    row = constants.value(indices.name).item() % axis.length(site.source.dims)
+
+    def write(piece: Piece) -> list[str]:
+        if row not in range(*piece.rows):
+            zeros = piece.constant(np.zeros(site.result.dims), site.result.dtype)
+            return [piece.add("Identity", [zeros])]
+        own = piece.constant(np.full(indices.dims, row - piece.rows.start))
+        return piece.copy([piece.inputs[0], own])
+
+    return Split({0: Read(axis)}, write, combine="sum")
+
+
 def _pad(site: Site, axis: Axis) -> Split:
     axes = site.axes(3) or list(range(len(site.source.dims)))
     pads = site.setting("pads", 1) or []
@@ -152,6 +171,6 @@ OPERATORS = {
     "com.microsoft.QLinearConcat": Operator(partial(_concat, slice(2, None, 3)), twin="Concat"),
     "Split": Operator(_split),
     "Slice": Operator(_slice),
-    "Gather": Operator(_gather),
+    "Gather": Operator(_gather, partial=_one_row),
     "Pad": Operator(_pad),
 }

@@ -157,12 +157,19 @@ class Ways:
         if not split:
             return self._without_rows(index, wanted)
         source = rows.get(site.node.inputs[0], UNSPLIT)
-        if isinstance(source.cut, Axis) and not self._recipes.works[index].macs:
+        if isinstance(source.cut, Axis) and self._pays_in_parts(index):
             partial = self._recipes.split(index, Terms(source.cut))
             if isinstance(partial, Split):
                 return source._replace(cut=Terms(source.cut), combine=partial.combine)
         self.barriers[index] = self._reason(index, split[0])
         return None
+
+    def _pays_in_parts(self, index: int) -> bool:
+        """Whether partial results are less to send than the rows. Weights are left to `SUMS`."""
+        site = self._recipes.sites[index]
+        if not self._recipes.works[index].macs:
+            return True
+        return not site.weights and site.result.size < site.source.size
 
     def _is_joined(self, tensor: Tensor, axis: Axis) -> bool:
         """Whether it is read only as one part of a longer axis, as in a roll."""
@@ -192,7 +199,12 @@ class Ways:
                 return "its result has no rows"
             if isinstance(barrier := self._recipes.split(index, try_on), Barrier):
                 return str(barrier)
-        return "the rows do not run through it"
+        work = self._recipes.works[index]
+        if source.cut and work.is_view:
+            return "it mixes the rows with another axis"
+        if source.cut and work.macs:
+            return "it sums over the rows"
+        return "no axis of its result continues the rows"
 
     def _channels(self) -> Placements:
         wanted, tensors = dict[str, Axis](), self._graph.tensors

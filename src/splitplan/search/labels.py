@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from splitplan.operators.regions import Terms
 from splitplan.planning.layout import Stage
 from splitplan.planning.placement import Placement
+from splitplan.planning.recipes import Recipe
 from splitplan.planning.walk import Regions
 from splitplan.planning.ways import Way
 from splitplan.planning.workload import Workload
@@ -29,20 +30,33 @@ def note_of(name: str, placement: Placement, stage: Stage) -> PlacementNote:
     return PlacementNote(name, "split", placement.cut.dim)
 
 
+def _rows_or_tokens(workload: Workload, split: list[Recipe], regions: Regions) -> str:
+    """The last window or product decides. One that works on a window's own rows is on a map."""
+    works, axes = workload.recipes.works, workload.ways.axes
+    map_heights = {recipe.rows for recipe in split if axes[recipe.index].windowed}
+    for recipe in split:
+        if axes[recipe.index].windowed or works[recipe.index].macs:
+            return "rows" if recipe.rows in map_heights else "tokens"
+    ranks = [len(workload.graph.tensors[name].dims) for name in regions.provided]
+    return "tokens" if max(ranks) <= 3 else "rows"
+
+
+def _is_attention(workload: Workload, index: int) -> bool:
+    """A product of two activations."""
+    recipes = workload.recipes
+    return bool(recipes.works[index].macs) and len(recipes.sites[index].activations) > 1
+
+
 def axis_label(workload: Workload, stage: Stage, regions: Regions) -> str:
     """`regions` are those of one of the stage's shards."""
     if not stage.shared:
         return UNSPLIT_LABEL
-    recipes, axes = workload.recipes, workload.ways.axes
     split = [recipe for recipe, _ in regions.computed if recipe.cut]
     if stage.way is Way.ROWS:
-        if any(axes[recipe.index].windowed for recipe in split):
-            return "rows"
-        ranks = [len(workload.graph.tensors[name].dims) for name in regions.provided]
-        products = any(recipes.works[recipe.index].macs for recipe in split)
-        return "tokens" if products or max(ranks) <= 3 else "rows"
-    # A product of two activations that is split without weights is attention.
-    if any(recipes.works[r.index].macs and not axes[r.index].columns for r in split):
+        return _rows_or_tokens(workload, split, regions)
+    readers = [index for name in regions.provided for index in workload.graph.readers[name]]
+    if any(_is_attention(workload, index) for index in [*(r.index for r in split), *readers]):
         return "heads"
-    sums_only = all(isinstance(r.cut, Terms) for r in split if recipes.works[r.index].macs)
+    works = workload.recipes.works
+    sums_only = all(isinstance(recipe.cut, Terms) for recipe in split if works[recipe.index].macs)
     return "input channels" if stage.way is Way.SUMS and sums_only else "channels"
