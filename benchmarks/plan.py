@@ -22,15 +22,20 @@ def plan(model, count, *extra):
     return splitplan(f"plan {LINKS} --devices {','.join(['Pi4B-ncnn'] * count)}", model, *extra)
 
 
+paths = sorted(Path(sys.argv[1]).glob("*.onnx")) if sys.argv[1:] else []
+targets = {"ResNet-50 on 4": "[target 3x]", "ResNet-50 on 16": "[target 10x]"}
+targets["ViT-B on 4"] = "[target 6x]"
 with tempfile.TemporaryDirectory() as folder:
     subprocess.run(python(DEEP.format(f"{folder}/deep.onnx")), check=True)
     commands = {f"ResNet-50 on {count}": plan("resnet50", count) for count in (4, 16, 64)}
     commands["ten times the nodes on 4"] = plan(f"{folder}/deep.onnx", 4)
+    if vit := next((path for path in paths if path.stem == "vit_b16"), None):
+        commands["ViT-B on 4"] = plan(vit, 4)
     times = medians(commands | {BASE: python(BASE)}, rounds=2)
-for name, target in zip(commands, ["[target 3x]", "[target 10x]", "", ""], strict=True):
-    show_ratio(times, name, BASE, target)
+for name in commands:
+    show_ratio(times, name, BASE, targets.get(name, ""))
 
-for path in sorted(Path(sys.argv[1]).glob("*.onnx")) if sys.argv[1:] else []:
+for path in paths:
     result = json.loads(
         subprocess.run(plan(path, 4, "--json"), capture_output=True, check=True).stdout
     )
