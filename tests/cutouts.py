@@ -2,7 +2,7 @@
 
 from splitplan.cutting.export import cut_out
 from splitplan.cutting.shard import cut_shard
-from splitplan.cutting.verify import verify_cutout
+from splitplan.cutting.verify import Gates, verify_cutout
 from splitplan.graph.load import load_graph
 from splitplan.hardware.catalog import Catalog
 from splitplan.hardware.cluster import cluster_from_flags
@@ -40,7 +40,7 @@ def shards_of(cutout):
 
 
 def verified(cutout, net, tolerance=None):
-    return verify_cutout(cutout, net.feeds, tolerance)
+    return verify_cutout(cutout, net.feeds, Gates(tolerance))
 
 
 def assert_exact_when_cut(net, counts=(2, 3, 8)):

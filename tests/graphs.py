@@ -251,5 +251,5 @@ def random_layout(workload, count, rng):
             stage = fitted(workload, start, stop, own, rng.choice(list(Way)))
             if not fault(workload, stage, order.index(0)):
                 break
-        stages.append(stage)
+        stages.append(stage._replace(border=rng.choice([0, 0, 0, 1, 2])))
     return Layout(tuple(stages), tuple(order), via_leader=rng.random() < 0.2)

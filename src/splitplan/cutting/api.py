@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from splitplan.compare.verdict import MAX_RELATIVE_L2, MIN_COSINE
 from splitplan.cutting.export import cut_out, export_blueprint
 from splitplan.errors import InputError
 from splitplan.files import PathLike
@@ -13,16 +14,23 @@ if TYPE_CHECKING:
 
 
 def verify(
-    plan: Plan | PathLike, input: "FrameLike" = None, *, tolerance: float | None = None
+    plan: Plan | PathLike,
+    input: "FrameLike" = None,
+    *,
+    tolerance: float | None = None,
+    min_cosine: float = MIN_COSINE,
+    max_error: float = MAX_RELATIVE_L2,
 ) -> "Verification":
     """Interpret the plan's steps on `input`, or on a seeded frame, against the unsplit model."""
     from splitplan.cutting.frames import make_frame
-    from splitplan.cutting.verify import verify_cutout
+    from splitplan.cutting.verify import Gates, verify_cutout
 
     if tolerance is not None and not tolerance >= 0:
         raise InputError(f"--tolerance: {tolerance} is not zero or more.")
-    blueprint = blueprint_of(plan)
-    return verify_cutout(cut_out(blueprint), make_frame(blueprint.graph, input), tolerance)
+    if not (-1 <= min_cosine <= 1 and max_error >= 0):
+        raise InputError("--min-cosine is from -1 to 1, and --max-error is zero or more.")
+    blueprint, gates = blueprint_of(plan), Gates(tolerance, min_cosine, max_error)
+    return verify_cutout(cut_out(blueprint), make_frame(blueprint.graph, input), gates)
 
 
 def export(plan: Plan | PathLike, folder: PathLike) -> list[str]:

@@ -1,11 +1,14 @@
 """How far a computed tensor lies from the unsplit model's."""
 
+import math
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from splitplan.compare.api import compare_arrays
 
 DEFAULT_TOLERANCE = 1e-4
 _HALF_TOLERANCE = 2e-3
@@ -24,6 +27,8 @@ class OutputDrift:
     relative_error: float
     changed: int
     elements: int
+    cosine: float
+    relative_l2: float
 
 
 def tolerance_for(values: NDArray[Any], given: float | None) -> float:
@@ -78,10 +83,29 @@ def channel_errors(
     return np.asarray(found / scale)
 
 
+def _likeness(actual: NDArray[Any], reference: NDArray[Any], changed: int) -> tuple[float, float]:
+    """Cosine and relative L2. Labels have no distance, so there the share that changed counts."""
+    if actual.shape != reference.shape:
+        return 0.0, math.inf
+    if reference.dtype.kind != "f" or not np.isfinite(reference).any():
+        share = changed / max(1, reference.size)
+        return 1 - share, share
+    result = compare_arrays(actual, reference, min_cosine=-1, max_error=math.inf)
+    return result.cosine, math.inf if result.nonfinite.unmatched else result.relative_l2
+
+
 def drift(
     name: str, actual: NDArray[Any], reference: NDArray[Any], tolerance: float | None
 ) -> OutputDrift:
     found, scale = errors(actual, reference), largest(reference) or 1.0
     worst = float(found.max(initial=0 if actual.shape == reference.shape else np.inf))
     changed = int(np.count_nonzero(found > tolerance_for(reference, tolerance) * scale))
-    return OutputDrift(name, reference.dtype.name, worst, worst / scale, changed, reference.size)
+    return OutputDrift(
+        name,
+        reference.dtype.name,
+        worst,
+        worst / scale,
+        changed,
+        reference.size,
+        *_likeness(actual, reference, changed),
+    )

@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import tempfile
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -15,6 +16,7 @@ from splitplan.cutting.shard import cut_shard
 from splitplan.errors import InputError
 from splitplan.files import PathLike, refuse_overwrite, write_file
 from splitplan.operators.regions import Rows
+from splitplan.planning.carriage import Carrier
 from splitplan.planning.lowering import Lowered, Lowering, tensor_info
 from splitplan.planning.placement import Region
 from splitplan.planning.plan_file import Blueprint
@@ -25,11 +27,12 @@ from splitplan.schedule.steps import (
     Compute,
     DeviceSteps,
     Manifest,
+    Send,
     oldest_format,
 )
 
 MANIFEST_NAME = "manifest.json"
-_SHARD_NAME = re.compile(r"stage\d{3,}-device\d+\.onnx")
+_SHARD_NAME = re.compile(r"stage\d{3,}-device\d+(-part\d)?\.onnx")
 
 
 class Cutout(NamedTuple):
@@ -51,9 +54,15 @@ def cut_out(blueprint: Blueprint) -> Cutout:
     graph, lowered = blueprint.graph, Lowering(blueprint.workload).lower(blueprint.layout)
     tensors = {name: tensor_info(h.tensor, h.placement) for name, h in lowered.holdings.items()}
     numbers = {message: number for number, message in enumerate(lowered.message_bytes)}
-    for step in (step for steps in lowered.schedule for step in steps):
-        if not isinstance(step, Compute):  # MPI's tags are small
-            step.message = numbers[step.message]
+    carrier = Carrier(graph, blueprint.cluster)
+    for device, steps in enumerate(lowered.schedule):
+        for step in steps:
+            if not isinstance(step, Compute):
+                ends = (device, step.to) if isinstance(step, Send) else (step.sender, device)
+                step.wire = carrier.carriage(
+                    lowered.holdings[step.band.tensor], step.band, *ends
+                ).wire
+                step.message = numbers[step.message]  # MPI's tags are small
     names = (device.name for device in blueprint.cluster.devices)
     devices = list(map(DeviceSteps, names, lowered.schedule))
     version = oldest_format(tensors, lowered.schedule)
@@ -61,14 +70,15 @@ def cut_out(blueprint: Blueprint) -> Cutout:
     return Cutout(blueprint.workload, manifest, lowered)
 
 
-def write_shards(
-    blueprint: Blueprint, folder: Path, name: Callable[[int, int, bytes], str]
-) -> Manifest:
-    """`name` is given each shard's stage, device and content."""
-    cutout = cut_out(blueprint)
+def write_shards(blueprint: Blueprint, folder: Path, name: Callable[[str, bytes], str]) -> Manifest:
+    """`name` is given each shard's own file name, and its content."""
+    cutout, parts = cut_out(blueprint), Counter[str]()
     for device, step, shard in cutout.lowered.computes():
         content = cut_shard(blueprint.graph, shard.regions).SerializeToString(deterministic=True)
-        step.shard = name(step.stage, device, content)
+        stem = f"stage{step.stage:03}-device{device}"
+        parts[stem] += 1
+        own = f"{stem}-part{parts[stem]}.onnx" if parts[stem] > 1 else f"{stem}.onnx"
+        step.shard = name(own, content)
         write_file(folder / step.shard, content)
     return cutout.manifest
 
@@ -126,7 +136,7 @@ def _install(staged: Path, names: list[str], folder: Path, earlier: list[str]) -
 
 def _stage(blueprint: Blueprint, staged: Path) -> list[str]:
     """Write the export, and name its files, the manifest last."""
-    manifest = write_shards(blueprint, staged, lambda s, d, _: f"stage{s:03}-device{d}.onnx")
+    manifest = write_shards(blueprint, staged, lambda name, _: name)
     write_file(staged / MANIFEST_NAME, msgspec.json.format(msgspec.json.encode(manifest)))
     return [*sorted(_shard_names(manifest)), MANIFEST_NAME]
 

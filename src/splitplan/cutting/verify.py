@@ -2,9 +2,11 @@
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
+from splitplan.compare.verdict import MAX_RELATIVE_L2, MIN_COSINE
 from splitplan.cutting import closeness
 from splitplan.cutting.closeness import OutputDrift
 from splitplan.cutting.export import Cutout
@@ -13,6 +15,7 @@ from splitplan.cutting.reference import Reference
 from splitplan.cutting.shard import cut_shard
 from splitplan.engine import Feeds, Session
 from splitplan.schedule.interpreter import Interpreter
+from splitplan.schedule.steps import is_lossy
 from splitplan.schedule.store import MissingRows, WrongBand
 
 
@@ -27,11 +30,35 @@ class Verification:
     max_stage_error: float
     outputs: list[OutputDrift]
     notes: list[str]
+    lossy_wire: bool
+
+
+class Gates(NamedTuple):
+    """A given `tolerance` also binds float outputs end to end, unless the wire is lossy.
+
+    The outputs are then held to the other two.
+    """
+
+    tolerance: float | None = None
+    min_cosine: float = MIN_COSINE
+    max_error: float = MAX_RELATIVE_L2
+
+
+def _breach(output: OutputDrift, gates: Gates, *, lossy: bool) -> str | None:
+    is_float = output.dtype.startswith("float")
+    if not lossy:
+        if is_float and output.changed and gates.tolerance is not None:
+            return f"end to end, the error is {output.relative_error:.3g} of the largest value"
+    elif is_float and output.cosine < gates.min_cosine:
+        return f"the cut is right, but over the wire the cosine is {output.cosine:.6f}"
+    elif output.relative_l2 > gates.max_error:
+        return f"the cut is right, but over the wire the error is {output.relative_l2:.3g}"
+    return None
 
 
 def run_in_process(cutout: Cutout, frame: Feeds) -> Feeds:
     """The outputs as `run` computes them."""
-    interpreter = Interpreter(cutout.manifest, frame)
+    interpreter = Interpreter(cutout.manifest, frame, lossy=True)
     for call in interpreter.calls():
         shard = cut_shard(cutout.workload.graph, cutout.regions(call.device, call.turn))
         results = Session(shard.SerializeToString()).run(call.feeds)
@@ -54,9 +81,9 @@ def _drifts(
     return [closeness.drift(n, actual[n], expected[n], tolerance) for n in names], notes
 
 
-def verify_cutout(cutout: Cutout, frame: Feeds, tolerance: float | None) -> Verification:
-    """A given `tolerance` also binds the float outputs end to end."""
-    graph, manifest = cutout.workload.graph, cutout.manifest
+def verify_cutout(cutout: Cutout, frame: Feeds, gates: Gates) -> Verification:
+    graph, manifest, tolerance = cutout.workload.graph, cutout.manifest, gates.tolerance
+    lossy = is_lossy(cutout.lowered.schedule)
     proof = Proof(cutout, frame, tolerance)
     difference = proof.first_difference()
     try:
@@ -73,16 +100,17 @@ def verify_cutout(cutout: Cutout, frame: Feeds, tolerance: float | None) -> Veri
     random = next((node.name for node in graph.nodes if node.random), None)
     if random:
         notes.append(f"Node {random} draws random numbers, so its stage is judged by shape alone.")
-    moved = [o for o in outputs if o.changed and o.dtype.startswith("float")]
-    if moved and tolerance is not None and not (difference or random):
-        cause = f"end to end, the error is {moved[0].relative_error:.3g} of the largest value"
-        difference = Difference(moved[0].name, (0, manifest.tensors[moved[0].name].rows - 1), cause)
+    stage_error = math.inf if difference else proof.worst
+    for output in outputs:
+        if not (difference or random) and (cause := _breach(output, gates, lossy=lossy)):
+            difference = Difference(output.name, (0, manifest.tensors[output.name].rows - 1), cause)
     return Verification(
         passed=difference is None,
         max_relative_error=max((output.relative_error for output in outputs), default=math.inf),
         tolerance=closeness.DEFAULT_TOLERANCE if tolerance is None else tolerance,
         first_difference=difference,
-        max_stage_error=math.inf if difference else proof.worst,
+        max_stage_error=stage_error,
         outputs=outputs,
         notes=notes,
+        lossy_wire=lossy,
     )

@@ -11,26 +11,26 @@ from splitplan.planning.placement import Placement, Region
 from splitplan.schedule.steps import Across, Band, Receive, Send
 
 
-class Owner(NamedTuple):
-    start: int
-    stop: int
-    device: int
-
-
 class Outbox(NamedTuple):
     """The steps of one device that a send joins: those that made its rows, so it leaves early."""
 
     origin: int
     device: int
+    part: int = 0
+
+
+class Owner(NamedTuple):
+    start: int
+    stop: int
+    outbox: Outbox
 
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Holding:
-    """Where a tensor is: with its owners since `origin`, and in part where it was sent."""
+    """Where a tensor is: with its owners, and in part where it was sent."""
 
     tensor: Tensor
     placement: Placement
-    origin: int
     owners: Sequence[Owner]
     received: Mapping[int, Sequence[Band]] = field(default_factory=dict)
 
@@ -70,7 +70,7 @@ class Exchange:
         self._holdings = {holding.tensor.name: holding for holding in holdings}
         self._received: dict[str, dict[int, Sequence[Band]]] = {}
         self._numbers = itertools.count(first_message)
-        self._sends: list[tuple[int, int, Send]] = []
+        self._sends: list[tuple[Outbox, Send]] = []
         self.message_bytes: dict[int, int] = {}
 
     def fetch(self, device: int, name: str, region: Region, receives: list[Receive]) -> Band:
@@ -80,16 +80,17 @@ class Exchange:
         across, provided = band.across, holding.placement.cut
         if across and isinstance(provided, Axis) and provided.dim == across.axis:
             across = None  # the same dimension in other runs can be narrowed only once joined
-        held, pieces = holding.received.get(device, ()), []
-        for start, stop, owner in holding.owners:
-            if start >= band.stop or stop <= band.start or owner == device:
+        earlier = self._received.get(name, {})
+        held, pieces = earlier.get(device) or holding.received.get(device, ()), []
+        for start, stop, outbox in holding.owners:
+            if start >= band.stop or stop <= band.start or outbox.device == device:
                 continue
             for gap in _lacking(max(start, band.start), min(stop, band.stop), across, held):
                 piece, message = Band(name, *gap, across), next(self._numbers)
                 pieces.append(piece)
                 self.message_bytes[message] = holding.size_bytes(piece)
-                self._sends.append((holding.origin, owner, Send(piece, device, message)))
-                receives.append(Receive(piece, owner, message))
+                self._sends.append((outbox, Send(piece, device, message)))
+                receives.append(Receive(piece, outbox.device, message))
         if pieces:
             self._received.setdefault(name, {})[device] = (*held, *pieces)
         return band
@@ -103,11 +104,11 @@ class Exchange:
     def sends(self, order: Sequence[int]) -> dict[Outbox, list[Send]]:
         """Where all talk to all, each starts with its next neighbour, so that no link is idle."""
         sends = self._sends
-        pairs = {(owner, send.to) for _, owner, send in sends}
+        pairs = {(outbox.device, send.to) for outbox, send in sends}
         if len(pairs) >= 2 * len({device for pair in pairs for device in pair}):
             place = {device: index for index, device in enumerate(order)}
-            sends = sorted(sends, key=lambda s: (place[s[2].to] - place[s[1]]) % len(order))
+            sends = sorted(sends, key=lambda s: (place[s[1].to] - place[s[0].device]) % len(order))
         outboxes: dict[Outbox, list[Send]] = {}
-        for origin, owner, send in sends:
-            outboxes.setdefault(Outbox(origin, owner), []).append(send)
+        for outbox, send in sends:
+            outboxes.setdefault(outbox, []).append(send)
         return outboxes

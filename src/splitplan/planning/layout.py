@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
+from splitplan.operators.regions import Rows
 from splitplan.planning.placement import rescaled
 from splitplan.planning.ways import Way
 from splitplan.planning.workload import Workload
@@ -25,6 +26,19 @@ class Stage(NamedTuple):
     @property
     def shared(self) -> bool:
         return max(self.rows) < sum(self.rows)
+
+    def parts(self) -> list[list[Rows]]:
+        """For each place, the rows of its shards in the order that it computes them."""
+        total, places = sum(self.rows), []
+        for start, stop in pairwise(accumulate(self.rows, initial=0)):
+            first = start + self.border if start > 0 else start
+            last = stop - self.border if stop < total else stop
+            if first < last:
+                parts = [Rows(start, first), Rows(last, stop), Rows(first, last)]
+            else:
+                parts = [Rows(start, stop)]
+            places.append([rows for rows in parts if rows.height])
+        return places
 
 
 class Layout(NamedTuple):

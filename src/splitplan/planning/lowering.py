@@ -4,7 +4,6 @@ A search lowers many layouts that share most of their stages. So each stage's st
 together with where its inputs were.
 """
 
-import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -69,7 +68,7 @@ class _Staging:
 
     origin: int
     order: tuple[int, ...]
-    shards: list[tuple[int, Shard]]
+    shards: list[tuple[Outbox, Shard]]
     reads: list[str]
     provides: dict[str, Holding]
 
@@ -93,7 +92,7 @@ class _Passage(NamedTuple):
 
 
 def _on_the_leader(tensor: Tensor, placement: Placement, origin: int) -> Holding:
-    return Holding(tensor, placement, origin, [Owner(0, placement.rows, LEADER)])
+    return Holding(tensor, placement, [Owner(0, placement.rows, Outbox(origin, LEADER))])
 
 
 class Lowering:
@@ -114,31 +113,28 @@ class Lowering:
         return Shard(regions, tuple(outputs))
 
     def _make_staging(self, stage: Stage, order: tuple[int, ...]) -> _Staging:
-        bounds, shards = list(itertools.accumulate(stage.rows, initial=0)), []
-        for device, start, stop in zip(order, bounds, bounds[1:], strict=False):
-            if start < stop:
-                shard = self._shard(
-                    stage.start, stage.stop, stage.way, Rows(start, stop), bounds[-1]
-                )
+        origin, total, shards, provides = 2 * stage.start, sum(stage.rows), [], {}
+        for device, parts in zip(order, stage.parts(), strict=True):
+            for part, shares in enumerate(parts):
+                shard = self._shard(stage.start, stage.stop, stage.way, shares, total)
                 if shard.outputs:
-                    shards.append((device, shard))
-        origin, provides = 2 * stage.start, {}
+                    shards.append((Outbox(origin, device, part), shard))
         provision = self._workload.provision(stage.start, stage.stop, stage.way)
         for name, placement in provision.placements.items():
-            parts = [(s.regions.provided[name], d) for d, s in shards if name in s.regions.provided]
-            owners = [Owner(*region.rows, device) for region, device in parts]
-            own = UNSPLIT if parts[0][0].cut is None else placement
-            provides[name] = Holding(self._graph.tensors[name], own, origin, owners)
+            made = [(s.regions.provided[name], o) for o, s in shards if name in s.regions.provided]
+            owners = sorted(Owner(*region.rows, outbox) for region, outbox in made)
+            own = UNSPLIT if made[0][0].cut is None else placement
+            provides[name] = Holding(self._graph.tensors[name], own, owners)
         reads = dict.fromkeys(name for _, shard in shards for name in shard.regions.required)
         return _Staging(origin, order, shards, list(reads), provides)
 
     def _make_passage(self, staging: _Staging, *holdings: Holding) -> _Passage:
         exchange, turns = Exchange(holdings, staging.origin * _MESSAGES_EACH), []
-        for device, shard in staging.shards:
+        for outbox, shard in staging.shards:
             receives: list[Receive] = []
             required = shard.regions.required.items()
-            inputs = tuple([exchange.fetch(device, *each, receives) for each in required])
-            turns.append(_Turn(Outbox(staging.origin, device), receives, inputs, shard))
+            inputs = tuple([exchange.fetch(outbox.device, *each, receives) for each in required])
+            turns.append(_Turn(outbox, receives, inputs, shard))
         changed = {name: exchange.holding_after(name) for name in staging.reads}
         sends = exchange.sends(staging.order)
         return _Passage(sends, turns, changed | staging.provides, exchange.message_bytes)

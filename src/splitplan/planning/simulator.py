@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from splitplan.hardware.cluster import Cluster
 from splitplan.hardware.latency import TERMS
+from splitplan.planning.carriage import Carrier
 from splitplan.planning.layout import Layout
 from splitplan.planning.lowering import Lowered, Lowering, Shard
 from splitplan.planning.memory import MemoryModel
@@ -36,6 +37,7 @@ class Sent(msgspec.Struct, frozen=True, gc=False):
     sender: int
     start_s: float
     end_s: float
+    size_bytes: int
 
 
 class Outcome(NamedTuple):
@@ -83,6 +85,7 @@ class Simulator:
         self._message_s = [device.model.price_s("messages") for device in cluster.devices]
         links = [device.bandwidth_bps for device in cluster.devices]
         self._bytes_per_s = [[min(a, b) / 8 for a in links] for b in links]
+        self.carrier = Carrier(self.graph, cluster)
         self._seconds = lru_cache(REMEMBERED)(self._price)
 
     def on(self, cluster: Cluster) -> "Simulator":
@@ -98,7 +101,13 @@ class Simulator:
         """Devices run until a receive blocks them. Each sends its messages in turn, and of those
         whose turn has come the earliest takes its links first."""
         lowered = self._shared.lowering.lower(layout)
-        count, sizes = len(lowered.schedule), lowered.message_bytes
+        count, sizes = len(lowered.schedule), dict(lowered.message_bytes)
+        converts, carriage, holdings = (
+            self.cluster.wire != "exact",
+            self.carrier.carriage,
+            lowered.holdings,
+        )
+        decodes_s: dict[int, float] = {}
         seconds, message_s, rates = self._seconds, self._message_s, self._bytes_per_s
         shared, latency_s = self.cluster.medium == "shared", self.cluster.link_latency_s
         clocks, uplinks, downlinks = ([0.0] * count for _ in range(3))
@@ -113,6 +122,13 @@ class Simulator:
             for step in cursors[device]:
                 if type(step) is Send:
                     clock += own_s
+                    if converts:
+                        form = carriage(holdings[step.band.tensor], step.band, device, step.to)
+                        sizes[step.message], decodes_s[step.message] = (
+                            form.size_bytes,
+                            form.decode_s,
+                        )
+                        clock += form.encode_s
                     if not outbox:
                         turn_s = clock if shared or clock > uplinks[device] else uplinks[device]
                         heappush(turns, (turn_s, step.message, device))
@@ -123,6 +139,7 @@ class Simulator:
                         awaited[device] = step.message
                         break
                     clock = (arrival_s if arrival_s > clock else clock) + own_s
+                    clock += decodes_s.get(step.message, 0.0)
                 elif type(step) is Compute:
                     start, clock = clock, clock + seconds(next(shards[device]))[device]
                     computes.append(Computed(step.stage, device, start, clock))
@@ -140,14 +157,15 @@ class Simulator:
             end = start + sizes[message] / rates[sender][receiver]
             uplinks[sender] = downlinks[link] = end
             arrivals[message] = arrival_s = end + latency_s
-            transfers.append(Sent(send, sender, start, end))
+            transfers.append(Sent(send, sender, start, end, sizes[message]))
             if outbox:
                 ready_s, following = outbox[0]
                 heappush(
                     turns, (ready_s if shared or ready_s > end else end, following.message, sender)
                 )
             if awaited[receiver] == message:
-                advance(receiver, max(clocks[receiver], arrival_s) + message_s[receiver])
+                taking_s = message_s[receiver] + decodes_s.get(message, 0.0)
+                advance(receiver, max(clocks[receiver], arrival_s) + taking_s)
         return Outcome(clocks[LEADER], lowered, computes, transfers)
 
     def overload(self, outcome: Outcome) -> float:

@@ -43,19 +43,23 @@ def _show_stages(plan: Summary) -> None:
                 str(index),
                 _tail(stage.last_node),
                 str(stage.nodes),
-                stage.axis,
+                f"{stage.axis} *" if stage.border else stage.axis,
                 " ".join(f"{stage.rows[device] or '-':>3}" for device in plan.order),
                 format_duration(stage.end_s),
             ]
             for index, stage in enumerate(plan.stages)
         ),
     )
+    if any(stage.border for stage in plan.stages):
+        say("* Borders first, and the interior while they travel.")
 
 
 def show_plan(plan: Summary) -> None:
     shapes = ", ".join(map(format_shape, plan.input_shapes.values()))
     links = dict.fromkeys(format_bandwidth(device.bandwidth_bps) for device in plan.devices)
-    say(f"{plan.model} on {shapes}, over {', '.join(links)}", "bold")
+    pictures = f" as {plan.image.order} pictures" if plan.image else ""
+    wire = "" if plan.wire == "exact" else f" with the {plan.wire} wire"
+    say(f"{plan.model} on {shapes}{pictures}, over {', '.join(links)}{wire}", "bold")
     _show_stages(plan)
     say()
     show_table(
@@ -122,13 +126,19 @@ def show_what_if(result: WhatIf, devices: int) -> None:
 
 def _drift_row(output: "OutputDrift") -> list[str]:
     changed = f"{output.changed:,} of {output.elements:,}"
-    return [output.name, f"{output.max_abs_error:.3g}", f"{output.relative_error:.2g}", changed]
+    return [
+        output.name,
+        f"{output.max_abs_error:.3g}",
+        f"{output.relative_error:.2g}",
+        f"{output.cosine:.6f}",
+        changed,
+    ]
 
 
 def show_verification(result: "Verification") -> None:
     if result.outputs:
         show_table(
-            ["Output, end to end", ">Moved by up to", ">Of its largest", ">Beyond the tolerance"],
+            ["Output, end to end", ">Moved by", ">Of its largest", ">Cosine", ">Values moved"],
             map(_drift_row, result.outputs),
         )
         say()
@@ -145,5 +155,7 @@ def show_verification(result: "Verification") -> None:
         f"Judged so, without optimisations, the largest error is {result.max_stage_error:.2g} of "
         f"a channel's largest value; the tolerance is {result.tolerance:.2g}."
     )
-    if any(output.changed for output in result.outputs):
+    if result.lossy_wire:
+        say("The wire is lossy: run moves the outputs as above, within the gates.", "yellow")
+    elif any(output.changed for output in result.outputs):
         say("The cut is right, yet rounding adds up: run moves the outputs as above.", "yellow")

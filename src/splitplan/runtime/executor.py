@@ -17,6 +17,7 @@ from splitplan.runtime.messages import Load, Refusal, Status
 from splitplan.runtime.refusal import MODEL_ERRORS, refusal_of
 from splitplan.schedule.steps import Compute, Receive, Send, Span, last_reads
 from splitplan.schedule.store import Store
+from splitplan.schedule.wire import decode, encode
 
 _PUMP_S = 0.001
 _NOTHING = np.empty(0, np.uint8)
@@ -81,6 +82,7 @@ class Executor:
         for step in self._steps:
             if isinstance(step, Receive):
                 info = manifest.tensors[step.band.tensor]
+                # Of the exact size, since a band that would be spoilt is not encoded.
                 buffer = np.empty(info.band_shape(step.band), info.dtype)
                 request = devices.Recv_init(
                     _bytes_of(buffer), load.ranks[step.sender], step.message
@@ -126,11 +128,11 @@ class Executor:
         return outcome
 
     def _send(self, step: Send, store: Store, outcome: Outcome) -> MPI.Request:
-        values = _NOTHING
+        content = _NOTHING
         if not outcome.refusal:
             with outcome.noting_refusal():
-                values = store.take(step.band)
-        return self._devices.Isend(_bytes_of(values), self._load.ranks[step.to], step.message)
+                content = encode(step.wire, store.take(step.band))
+        return self._devices.Isend(_bytes_of(content), self._load.ranks[step.to], step.message)
 
     def _receive(self, step: Receive, store: Store, outcome: Outcome) -> None:
         request, buffer = self._receives[step.message]
@@ -140,12 +142,14 @@ class Executor:
         self._status.awaiting = None
         if outcome.refusal:
             return
-        if arrival.Get_count(MPI.BYTE) != buffer.nbytes:
+        content = buffer.reshape(-1).view(np.uint8)[: arrival.Get_count(MPI.BYTE)]
+        values = decode(step.wire, content, buffer.shape, buffer.dtype.name)
+        if values is None:
             cause = f"Rows of {step.band.tensor} arrived short of their planned size."
             outcome.refusal = Refusal(cause, second_hand=True)
             return
         with outcome.noting_refusal():
-            store.put(step.band, buffer)
+            store.put(step.band, values)
 
     def _compute(self, step: Compute, store: Store, outcome: Outcome) -> None:
         if outcome.refusal:

@@ -31,7 +31,7 @@ _KEPT_TIMELINES = 101
 
 @dataclass(frozen=True)
 class StageTiming:
-    """The time of the stage's slowest shard."""
+    """The time of the stage's slowest device."""
 
     last_node: str
     measured_s: float
@@ -195,7 +195,7 @@ class Runner:
         blueprint = blueprint_of(self.plan)
         with scratch_folder() as scratch:
             manifest = write_shards(
-                blueprint, scratch.folder, lambda _s, _d, content: shard_name(content)
+                blueprint, scratch.folder, lambda _, content: shard_name(content)
             )
             used = [d for d, entry in enumerate(manifest.devices) if entry.steps]
             devices = [blueprint.cluster.devices[d] for d in used]
@@ -264,7 +264,13 @@ class Runner:
         timeline = [span for reply in typical.values() for span in reply.spans]
 
         def slowest_s(spans: list[Span], stage: int) -> float:
-            return max(span.end_s - span.start_s for span in spans if span.stage == stage)
+            by_device: dict[int, float] = {}
+            for span in spans:
+                if span.stage == stage:
+                    by_device[span.device] = (
+                        by_device.get(span.device, 0) + span.end_s - span.start_s
+                    )
+            return max(by_device.values())
 
         stages = [
             StageTiming(

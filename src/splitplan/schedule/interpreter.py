@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from splitplan.engine import Feeds
 from splitplan.schedule.steps import LEADER, Compute, Manifest, Receive, Send, last_reads
 from splitplan.schedule.store import MissingRows, Store
+from splitplan.schedule.wire import decode, encode
 
 
 class Call(NamedTuple):
@@ -25,10 +26,10 @@ class Call(NamedTuple):
 
 
 class Interpreter:
-    """Each device sees only the rows that it holds or was sent."""
+    """Each device sees only the rows that it holds or was sent. Unless `lossy`, wires are exact."""
 
-    def __init__(self, manifest: Manifest, frame: Feeds) -> None:
-        self._manifest = manifest
+    def __init__(self, manifest: Manifest, frame: Feeds, *, lossy: bool = False) -> None:
+        self._manifest, self._lossy = manifest, lossy
         self._stores = [Store(manifest.tensors) for _ in manifest.devices]
         self._leader = self._stores[LEADER]
         for name, values in frame.items():
@@ -37,13 +38,20 @@ class Interpreter:
         self._last_reads = [last_reads(device.steps) for device in manifest.devices]
         self._in_flight: dict[int, NDArray[Any]] = {}
 
+    def _as_received(self, send: Send, values: NDArray[Any]) -> NDArray[Any]:
+        if not self._lossy or send.wire == "exact":
+            return values
+        received = decode(send.wire, encode(send.wire, values), values.shape, values.dtype.name)
+        assert received is not None
+        return received
+
     def _exchange(self, device: int) -> bool:
         """Take the device's sends and receives up to its next compute. Say if there were any."""
         queue, store, before = self._queues[device], self._stores[device], len(self._queues[device])
         while queue:
             step = queue[0][1]
             if isinstance(step, Send):
-                self._in_flight[step.message] = store.take(step.band)
+                self._in_flight[step.message] = self._as_received(step, store.take(step.band))
             elif isinstance(step, Receive) and step.message in self._in_flight:
                 store.put(step.band, self._in_flight.pop(step.message))
             else:

@@ -4,6 +4,8 @@ import hashlib
 
 import msgspec
 
+from splitplan.schedule.wire import Wire
+
 LEADER = 0
 """The device on which the inputs start and the outputs end."""
 MANIFEST_VERSIONS = (1, 2)
@@ -27,18 +29,20 @@ class Band(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
     across: Across | None = None
 
 
-class Send(msgspec.Struct, tag="send", tag_field="step", gc=False):
+class Send(msgspec.Struct, tag="send", tag_field="step", gc=False, omit_defaults=True):
     """Never waits. `message` pairs it with one `Receive`."""
 
     band: Band
     to: int
     message: int
+    wire: Wire = "exact"
 
 
-class Receive(msgspec.Struct, tag="receive", tag_field="step", gc=False):
+class Receive(msgspec.Struct, tag="receive", tag_field="step", gc=False, omit_defaults=True):
     band: Band
     sender: int
     message: int
+    wire: Wire = "exact"
 
 
 class Compute(msgspec.Struct, tag="compute", tag_field="step", gc=False):
@@ -102,10 +106,16 @@ def last_reads(steps: list[Step]) -> dict[str, int]:
     return {band.tensor: index for index, step in enumerate(steps) for band in bands_read(step)}
 
 
+def is_lossy(schedule: Schedule) -> bool:
+    sends = (step for steps in schedule for step in steps if isinstance(step, Send))
+    return any(send.wire != "exact" for send in sends)
+
+
 def oldest_format(tensors: dict[str, TensorInfo], schedule: Schedule) -> int:
     """The first version of the manifest that can express these steps."""
     bands = (band for steps in schedule for step in steps for band in bands_read(step))
-    if any(info.groups > 1 for info in tensors.values()) or any(band.across for band in bands):
+    in_runs = any(info.groups > 1 for info in tensors.values())
+    if in_runs or any(band.across for band in bands) or is_lossy(schedule):
         return 2
     return 1
 

@@ -3,14 +3,20 @@
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
+from splitplan.graph.picture import PREFIX as PICTURE
 from splitplan.planning.layout import Layout, Stage, alone, fitted, joined
 from splitplan.planning.ways import Way
 from splitplan.planning.workload import Workload
 
 
 def _allowed(workload: Workload, cuts: Iterable[int]) -> list[int]:
-    total = len(workload.graph.nodes)
-    return [*(cut for cut in sorted(set(cuts)) if 0 < cut < total and workload.may_cut[cut]), total]
+    """A picture's own nodes stay with what reads them, so that it travels in 8 bits."""
+    graph, total = workload.graph, len(workload.graph.nodes)
+    first = sum(node.name.startswith(PICTURE) for node in graph.nodes) if graph.picture else 0
+    return [
+        *(cut for cut in sorted(set(cuts)) if first < cut < total and workload.may_cut[cut]),
+        total,
+    ]
 
 
 def every_cut(workload: Workload) -> list[int]:

@@ -3,7 +3,7 @@
 import bisect
 import itertools
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from splitplan.planning.layout import Layout, Stage, alone, fitted
 from splitplan.planning.ways import Way
@@ -69,6 +69,14 @@ def splitting(
     for cut in cuts[bisect.bisect_right(cuts, start) : bisect.bisect_left(cuts, stop)]:
         first = fitted(workload, start, cut, rows, Way.CHANNELS if way is Way.SUMS else way)
         yield _replaced(layout, index, 1, first, fitted(workload, cut, stop, rows, way))
+
+
+def overlapping(layout: Layout, index: int, halos: Iterable[int]) -> Iterator[Layout]:
+    """A stage computes first the borders that its neighbours wait for."""
+    stage = layout.stages[index]
+    for border in halos:
+        if border != stage.border and border < max(stage.rows):
+            yield _replaced(layout, index, 1, stage._replace(border=border))
 
 
 def splicing(first: Layout, second: Layout) -> Iterator[Layout]:

@@ -15,6 +15,7 @@ from splitplan.search import moves
 from splitplan.search.baselines import baseline_layouts
 from splitplan.search.cuts import cuts_for_every_way, even_layout, every_cut, natural_cuts
 from splitplan.search.objectives import Objective, Rank, latency
+from splitplan.search.overlap import borders
 from splitplan.search.shares import (
     Option,
     quantised,
@@ -48,10 +49,11 @@ class _Move(Enum):
     LEAN = auto()
     SHIFT = auto()
     SPLIT = auto()
+    OVERLAP = auto()
 
 
-_BALANCE_FIRST = tuple(_Move)
-_RECUT_FIRST = (_Move.RECUT, *(kind for kind in _Move if kind is not _Move.RECUT))
+_BALANCE_FIRST = tuple(kind for kind in _Move if kind is not _Move.OVERLAP)
+_RECUT_FIRST = (_Move.RECUT, *(kind for kind in _BALANCE_FIRST if kind is not _Move.RECUT))
 """A proposal is judged once it is balanced; then new cuts gain the most."""
 
 
@@ -127,6 +129,10 @@ class _Search:
             return moves.reordering(layout) if index == 0 else iter(())
         if kind is _Move.LEAN:
             return moves.leaning(layout, index)
+        if kind is _Move.OVERLAP:
+            return moves.overlapping(
+                layout, index, borders(self.workload, layout, best.outcome, index)
+            )
         if kind is _Move.SHIFT:
             return moves.shifting(layout, index)
         return moves.splitting(self.workload, self.cuts, layout, index)
@@ -225,7 +231,11 @@ def search(
             if state.valid(layout := moves.kicked(state.workload, state.cuts, best.layout, rng)):
                 best = min(best, state.descend(state.trial(layout), budget), key=_score)
         tidy = best.layout._replace(stages=joined(state.workload, best.layout.stages))
-        found += [state.trial(tidy), best]
+        best = min(state.trial(tidy), best, key=_score)
+        overlapped = state.descend(best, state.spent + budget // 8, [_Move.OVERLAP])
+        if overlapped is not best:
+            overlapped = state.descend(overlapped, state.spent + budget // 8, [_Move.BALANCE])
+        found += [best, overlapped]
     return min(found, key=lambda trial: objective(trial.metrics)).layout
 
 

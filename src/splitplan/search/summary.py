@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from dataclasses import dataclass, replace
 
+from splitplan.graph.picture import Picture, model_input_shapes
 from splitplan.hardware.cluster import thread_mismatches
 from splitplan.hardware.latency import TERMS
 from splitplan.operators.registry import type_of
@@ -45,6 +46,7 @@ class StageSummary:
     end_s: float
     axis: str
     placements: list[PlacementNote]
+    border: int
 
 
 @dataclass(frozen=True)
@@ -82,6 +84,8 @@ class Summary:
     timeline: list[Span]
     published_models: tuple[str, ...]
     assumptions: list[str]
+    wire: str
+    image: Picture | None
 
     def headline(self) -> str:
         gap = (
@@ -212,14 +216,14 @@ def _devices(simulator: Simulator, outcome: Outcome) -> list[DeviceSummary]:
     summaries = []
     for index, device in enumerate(simulator.cluster.devices):
         peak = simulator.memory.peak(index, outcome.lowered)
-        sent = [t.send.message for t in outcome.transfers if t.sender == index]
+        sent = [t.size_bytes for t in outcome.transfers if t.sender == index]
         summaries.append(
             DeviceSummary(
                 name=device.name,
                 model=device.model.name,
                 bandwidth_bps=device.bandwidth_bps,
                 compute_s=sum(c.end_s - c.start_s for c in outcome.computes if c.device == index),
-                sent_bytes=sum(outcome.lowered.message_bytes[message] for message in sent),
+                sent_bytes=sum(sent),
                 peak_memory_bytes=peak.total,
                 weight_bytes=peak.weights,
                 activation_bytes=peak.activations,
@@ -248,6 +252,7 @@ def _stages(simulator: Simulator, layout: Layout, outcome: Outcome) -> list[Stag
                 end_s=max(moments),
                 axis=axis_label(workload, stage, shards[index].regions),
                 placements=[note_of(name, p, stage) for name, p in placements.items()],
+                border=stage.border,
             )
         )
     return summaries
@@ -283,7 +288,7 @@ def summarise(
     losses_s = _losses_s(simulator, layout, outcome)
     return Summary(
         model=model,
-        input_shapes={name: graph.tensors[name].dims for name in graph.inputs},
+        input_shapes=model_input_shapes(graph),
         latency_s=outcome.latency_s,
         single_device_s=single_s,
         speedup=speedup(outcome),
@@ -297,6 +302,8 @@ def summarise(
         devices=_devices(simulator, outcome),
         barriers=_barriers(simulator.workload),
         timeline=outcome.timeline(),
+        wire=simulator.cluster.wire,
+        image=graph.picture,
         published_models=simulator.cluster.published_models,
         assumptions=thread_mismatches(simulator.cluster.devices) + _int8_assumptions(simulator),
     )

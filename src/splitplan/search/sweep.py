@@ -186,7 +186,7 @@ class _Sweep:
 
     def _lacking(self, required: list[_Required], start: int, pick: Any, holders: slice) -> Floats:
         """Bytes that the stages in `pick` lack, after a stage with each of `holders`."""
-        total = np.zeros_like(self._compute_s[pick])
+        total: Floats = np.zeros_like(self._compute_s[pick])
         for tensor, cut, spans in required:
             holder = self._home if tensor.name in self._graph.inputs else holders
             lie = self.waits.lie(tensor.name, start)

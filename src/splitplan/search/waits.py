@@ -55,6 +55,7 @@ class Waits:
         self.home = int(shares[order.index(LEADER), 0].argmax())
         self.option_ways = np.array([option.way for option in options])
         self._ways = [way for way in Way if way in self.option_ways]
+        self._carrier, self._shrinkages = simulator.carrier, dict[str, float]()
         self._lies: dict[tuple[Placement, ...], Lie] = {}
 
     def lie(self, name: str, stop: int) -> Lie:
@@ -80,11 +81,16 @@ class Waits:
             np.copyto(lie.absent, absent, where=own)
         return lie
 
+    def _shrinkage(self, tensor: Tensor) -> float:
+        if tensor.name not in self._shrinkages:
+            self._shrinkages[tensor.name] = self._carrier.shrinkage(tensor.name, tensor.dtype)
+        return self._shrinkages[tensor.name]
+
     def lacking_bytes(
         self, tensor: Tensor, lie: Lie, cut: Cut | None, needed: Spans, holders: slice
     ) -> Any:
         heights = needed.heights
-        row_bytes = np.float32(row_elements(tensor, cut) * tensor.dtype.itemsize)
+        row_bytes = row_elements(tensor, cut) * tensor.dtype.itemsize * self._shrinkage(tensor)
         if not (isinstance(cut, Axis) and cut in lie.held):
             return np.float32(heights) * (row_bytes * lie.absent[..., holders])
         held = lie.held[cut].pick((..., holders))
