@@ -70,7 +70,9 @@ def assert_plans_are_right(model, feeds, folder, seed):
     for blueprint in blueprints(path, seed, shapes):
         graph, cutout = blueprint.graph, cut_out(blueprint)
         assert (difference := Proof(cutout, feeds, None).first_difference()) is None, difference
-        outputs = run_in_process(cutout, feeds)
+        # The optimiser merges and moves quantisations, and the oracle runs without it.
+        with mock.patch.dict(Session.__init__.__kwdefaults__, optimise=not stepped):
+            outputs = run_in_process(cutout, feeds)
         if not any(node.random for node in graph.nodes):
             for output, values in zip(model.graph.output, expected, strict=True):
                 assert_alike(outputs[output.name], values, stepped=stepped)

@@ -110,8 +110,8 @@ def _oldest_format(blueprint: Blueprint) -> int:
     if blueprint.cluster.names_providers:
         return 2
     plain = all(stage.way is Way.ROWS and not stage.border for stage in blueprint.layout.stages)
-    eight_bits = blueprint.workload.in_units or blueprint.model.picture
-    return 1 if plain and not eight_bits and blueprint.cluster.wire == "exact" else 2
+    changed = blueprint.workload.reordered or blueprint.model.picture
+    return 1 if plain and not changed and blueprint.cluster.wire == "exact" else 2
 
 
 def save_blueprint(blueprint: Blueprint, path: PathLike) -> None:
@@ -221,7 +221,7 @@ def load_blueprint(path: PathLike) -> Blueprint:
         raise InputError(f"{model.path} has changed since {path} was planned. Plan again.")
     try:
         graph = resolve(source, parse_input_shapes(shapes), model.picture)
-        workload = Workload(graph, units=entry.format > 1)
+        workload = Workload(graph, reorder=entry.format > 1)
     except InputError as error:
         raise InputError(f"{path}: its input_shapes do not suit the model. {error}") from None
     return Blueprint(model, workload, entry.cluster, _layout(entry, workload, path))

@@ -107,7 +107,7 @@ class Simulator:
             self.carrier.carriage,
             lowered.holdings,
         )
-        decodes_s: dict[int, float] = {}
+        decodes_s, encoded = dict[int, float](), set[object]()
         seconds, message_s, rates = self._seconds, self._message_s, self._bytes_per_s
         shared, latency_s = self.cluster.medium == "shared", self.cluster.link_latency_s
         clocks, uplinks, downlinks = ([0.0] * count for _ in range(3))
@@ -128,7 +128,9 @@ class Simulator:
                             form.size_bytes,
                             form.decode_s,
                         )
-                        clock += form.encode_s
+                        if (device, step.band, form.wire) not in encoded:  # once for all receivers
+                            encoded.add((device, step.band, form.wire))
+                            clock += form.encode_s
                     if not outbox:
                         turn_s = clock if shared or clock > uplinks[device] else uplinks[device]
                         heappush(turns, (turn_s, step.message, device))

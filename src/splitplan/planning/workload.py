@@ -11,6 +11,7 @@ from splitplan.graph.network import Graph
 from splitplan.operators.regions import Axis, Rows, Terms
 from splitplan.operators.registry import in_steps
 from splitplan.operators.units import in_units, inside_units
+from splitplan.planning.order import with_late_joins
 from splitplan.planning.placement import ALL, UNSPLIT, Placement, Region
 from splitplan.planning.recipes import Recipes
 from splitplan.planning.walk import Regions, trace_back
@@ -28,13 +29,13 @@ class Provision(NamedTuple):
 
 
 class Workload:
-    """Without `units`, a QDQ model's nodes stay in their order, as plans of format 1 have them."""
+    """Unless `reorder`, the nodes stay in the model's order, as plans of format 1 have them."""
 
-    def __init__(self, graph: Graph, *, units: bool = True) -> None:
-        regrouped = in_units(graph) if units else graph
-        self.in_units = regrouped is not graph
-        self.graph = in_steps(regrouped)
-        self._inside = inside_units(self.graph) if self.in_units else set()
+    def __init__(self, graph: Graph, *, reorder: bool = True) -> None:
+        ordered = in_units(with_late_joins(graph)) if reorder else graph
+        self.reordered = ordered is not graph
+        self.graph = in_steps(ordered)
+        self._inside = inside_units(self.graph) if reorder else set()
         self.recipes = Recipes(self.graph, self._inside)
         self.ways = Ways(self.recipes)
         self.provision = lru_cache(REMEMBERED)(self._provision)

@@ -15,9 +15,9 @@ from numpy.typing import NDArray
 from splitplan.engine import Feeds, Session, keep_heap
 from splitplan.runtime.messages import Load, Refusal, Status
 from splitplan.runtime.refusal import MODEL_ERRORS, refusal_of
-from splitplan.schedule.steps import Compute, Receive, Send, Span, last_reads
+from splitplan.schedule.steps import Band, Compute, Receive, Send, Span, last_reads
 from splitplan.schedule.store import Store
-from splitplan.schedule.wire import decode, encode
+from splitplan.schedule.wire import Wire, decode, encode
 
 _PUMP_S = 0.001
 _NOTHING = np.empty(0, np.uint8)
@@ -71,6 +71,7 @@ class Executor:
         manifest = load.manifest
         self._steps = manifest.devices[load.device].steps
         self._sessions: dict[str, Session] = {}
+        self._encoded: dict[tuple[Band, Wire], NDArray[Any]] = {}
         self._receives: dict[int, tuple[MPI.Prequest, NDArray[Any]]] = {}
         keep_heap(keep=False)
         # A shard takes twice its size while it loads, so the largest go while memory is emptiest.
@@ -125,13 +126,16 @@ class Executor:
                 outcome.outputs = {name: store.take(store.whole(name)) for name in self._outputs}
         outcome.seconds = clock() - origin
         MPI.Request.Waitall(sends)
+        self._encoded.clear()
         return outcome
 
     def _send(self, step: Send, store: Store, outcome: Outcome) -> MPI.Request:
         content = _NOTHING
         if not outcome.refusal:
             with outcome.noting_refusal():
-                content = encode(step.wire, store.take(step.band))
+                if (step.band, step.wire) not in self._encoded:
+                    self._encoded[step.band, step.wire] = encode(step.wire, store.take(step.band))
+                content = self._encoded[step.band, step.wire]
         return self._devices.Isend(_bytes_of(content), self._load.ranks[step.to], step.message)
 
     def _receive(self, step: Receive, store: Store, outcome: Outcome) -> None:
