@@ -27,7 +27,7 @@ from graphs import run_whole
 import splitplan
 import splitplan.search.api
 
-PATIENCE_S = 60
+PATIENCE_S, BATCH = 120, 100
 FORK = multiprocessing.get_context("fork")
 
 
@@ -71,36 +71,46 @@ def nodes(index, folder):
         return {"refused with a message": 1}
 
 
-def attempt(trial, number, results):
-    faulthandler.enable()
+def attempt(trial, number):
     faulthandler.dump_traceback_later(PATIENCE_S, exit=True)
     with tempfile.TemporaryDirectory() as folder:
         try:
-            results.send(trial(number, Path(folder)))
+            return Counter(trial(number, Path(folder)), models=1)
         except Exception as error:
             place = traceback.extract_tb(error.__traceback__)[-1]
             print(f"{number}: {error!r:.400} at {Path(place.filename).name}:{place.lineno}")
-            results.send({"wrong": 1})
+            return Counter(models=1, wrong=1)
+
+
+def work(trial, numbers, results):
+    faulthandler.enable()
+    for number in numbers:
+        results.send(attempt(trial, number))
 
 
 def isolated(trial, numbers):
-    """Each in a process of its own, since the engine aborts on some models."""
-    waiting, running = list(numbers)[::-1], {}
+    """In processes of their own, since the engine aborts on some models."""
+    waiting = [list(numbers[at : at + BATCH]) for at in range(0, len(numbers), BATCH)][::-1]
+    running = {}
     while waiting or running:
         while waiting and len(running) < len(os.sched_getaffinity(0)):
             ours, theirs = FORK.Pipe(duplex=False)
-            process = FORK.Process(target=attempt, args=(trial, waiting[-1], theirs))
+            process = FORK.Process(target=work, args=(trial, waiting[-1], theirs))
             process.start()
             theirs.close()
             running[ours] = process, waiting.pop()
         for results in wait(running):
-            process, number = running.pop(results)
+            process, left = running[results]
             try:
-                yield Counter(results.recv(), models=1)
+                yield results.recv()
+                left.pop(0)
             except EOFError:
-                print(f"{number}: the process died")
-                yield Counter(models=1, wrong=1)
-            process.join()
+                process.join()
+                del running[results]
+                if left:
+                    print(f"{left[0]}: the process died")
+                    waiting.append(left[1:])
+                    yield Counter(models=1, wrong=1)
 
 
 if __name__ == "__main__":
@@ -110,6 +120,9 @@ if __name__ == "__main__":
     numbers = range(int(first), int(first) + int(count))
     if trial is nodes:
         numbers = numbers[: len(node_cases())]
-    totals = sum(isolated(trial, numbers), Counter())
-    print(dict(totals))
+    totals = Counter()
+    for outcome in isolated(trial, numbers):
+        totals += outcome
+        if totals["models"] % 500 == 0 or totals["models"] == len(numbers):
+            print(dict(totals))
     sys.exit(bool(totals["wrong"]))

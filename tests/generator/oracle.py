@@ -29,7 +29,7 @@ def blueprints(path, seed, shapes=None):
     (folder / "slow.txt").write_text("1e6-0.0001")
     (folder / "slower.txt").write_text("2e6-0.0001")
     devices = [rng.choice(["slow", "slower"]) for _ in range(rng.randint(2, 6))]
-    flags = {"bandwidth": "1Gbit", "link_latency": "10us", "models": folder, "effort": 0.02}
+    flags = {"bandwidth": "1Gbit", "link_latency": "10us", "models": folder, "effort": 0.01}
     for strategy in ("best", "even"):
         with warnings.catch_warnings(action="ignore"):
             plan = splitplan.plan(path, devices, strategy=strategy, input_shape=shapes, **flags)

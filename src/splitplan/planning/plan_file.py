@@ -135,7 +135,10 @@ def save_blueprint(blueprint: Blueprint, path: PathLike) -> None:
             for s in layout.stages
         ],
     )
-    text = json.dumps(msgspec.to_builtins(entry), indent=2, ensure_ascii=False)
+    content = msgspec.to_builtins(entry)
+    if entry.format == 1:
+        del content["cluster"]["wire"]
+    text = json.dumps(content, indent=2, ensure_ascii=False)
     one_line_numbers = re.sub(
         r"\[\n[\d\s,]+\]", lambda m: f"[{' '.join(m[0][1:-1].split())}]", text
     )
