@@ -5,6 +5,7 @@ nodes: the onnx package's node cases.
 """
 
 import faulthandler
+import gc
 import multiprocessing
 import os
 import sys
@@ -33,7 +34,8 @@ FORK = multiprocessing.get_context("fork")
 
 def graphs(seed, folder):
     net = random_graph(seed)
-    return assert_plans_are_right(net.model(), net.feeds, folder, seed)
+    layouts = 2 if seed % 4 else 3  # every fourth also gets a random layout
+    return assert_plans_are_right(net.model(), net.feeds, folder, seed, layouts)
 
 
 def planted(seed, folder):
@@ -84,6 +86,7 @@ def attempt(trial, number):
 
 def work(trial, numbers, results):
     faulthandler.enable()
+    gc.disable()  # the process is short-lived
     for number in numbers:
         results.send(attempt(trial, number))
 

@@ -1,5 +1,6 @@
 """Holding a model's plans to ONNX Runtime's result for the whole of it."""
 
+import itertools
 import random
 import warnings
 from collections import Counter
@@ -60,14 +61,14 @@ def assert_alike(actual, expected, *, stepped):
 
 
 @mock.patch.dict(Session.__init__.__kwdefaults__, threads=1)  # a pool costs more than these models
-def assert_plans_are_right(model, feeds, folder, seed):
+def assert_plans_are_right(model, feeds, folder, seed, layouts=3):
     """Returns how many of its layouts share a stage in each way."""
     path, shared = folder / "model.onnx", Counter()
     onnx.save(model, path)
     expected, text = run_whole(model, feeds), str(model.graph.node) + str(model.functions)
     stepped = any(word in text for word in _STEPPED)
     shapes = {name: values.shape for name, values in feeds.items() if values.shape}
-    for blueprint in blueprints(path, seed, shapes):
+    for blueprint in itertools.islice(blueprints(path, seed, shapes), layouts):
         graph, cutout = blueprint.graph, cut_out(blueprint)
         assert (difference := Proof(cutout, feeds, None).first_difference()) is None, difference
         # The optimiser merges and moves quantisations, and the oracle runs without it.

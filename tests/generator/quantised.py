@@ -52,6 +52,7 @@ def operator(net, rng, shape):
         window = {"kernel_shape": [rng.randint(1, 3)] * rank, "strides": [rng.randint(1, 2)] * rank}
         window |= {"pads": [rng.randint(0, 1)] * 2 * rank, "ceil_mode": rng.randint(0, 1)}
         window["channels_last"] = rng.choice([0, 0, 1])
+        assert min(shape[1:]) >= 3 or not window["channels_last"]  # the engine would divide by 0
         net.add("QLinearAveragePool", *scale, *scale, **window, **CONTRIB)
     elif kind == 3:
         axis = rng.randrange(1, len(shape))
