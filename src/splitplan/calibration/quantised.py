@@ -12,7 +12,7 @@ class _Quantiser:
         self.nodes: list[NodeProto] = []
         self.stored: list[TensorProto] = []
         self._rng = np.random.default_rng(0)
-        lowest = np.iinfo(np.dtype(dtype)).min  # so that the engine can fold a Relu away
+        lowest = 0 if dtype is np.uint8 else -128  # so that the engine can fold a Relu away
         self._activation = [self._store(_SCALE, np.float32), self._store(lowest, dtype)]
 
     def _store(self, values: ArrayLike, dtype: DTypeLike) -> str:

@@ -35,13 +35,12 @@ def _plain_node(like: NodeProto, op: str, inputs: Sequence[str], output: str) ->
 
 
 class _Shifter:
-    """Each int8 tensor keeps its name and value, though most are then read by nothing."""
+    """Each int8 tensor gets an unsigned twin. It keeps its own name and value, if it is needed."""
 
     def __init__(self, graph: Graph, store: Store) -> None:
         self._graph, self._store = graph, store
         self.nodes: list[NodeProto] = []
-        self._quantisers: dict[str, NodeProto] = {}
-        """For each tensor that has an unsigned twin, a node that gives its scale and zero point."""
+        self._twinned = set[str]()
         self._constant_makers = {name: n.proto for name, n in graph.constant_makers.items()}
 
     def _twin(self, name: str) -> str:
@@ -66,20 +65,27 @@ class _Shifter:
         self.nodes.append(_plain_node(like, _DEQUANTISE, source, real))
         self.nodes.append(_plain_node(like, _QUANTISE, [real, *target[1:]], target[0]))
 
-    def _make_twin(self, node: NodeProto, inputs: Sequence[str], quantiser: NodeProto) -> None:
+    def _make_twin(self, node: NodeProto) -> None:
         """The node makes the twin, and the int8 tensor follows from that."""
-        name = node.output[0]
-        self.nodes.append(_rewired(node, inputs, [self._twin(name)]))
-        unsigned = [self._twin(name), *self._unsigned_parameters(quantiser)]
-        self._convert(quantiser, unsigned, [name, *quantiser.input[1:]])
-        self._quantisers[name] = quantiser
+        name, parameters = node.output[0], self._unsigned_parameters(node)
+        self.nodes.append(_rewired(node, [node.input[0], *parameters], [self._twin(name)]))
+        self._convert(node, [self._twin(name), *parameters], [name, *node.input[1:]])
+        self._twinned.add(name)
+
+    def _move_both(self, node: NodeProto) -> None:
+        """An output is thus still cut from the int8 tensor of that name, as `verify` checks."""
+        (source, *settings), name = node.input, node.output[0]
+        twin = _rewired(node, [self._twin(source), *settings], [self._twin(name)])
+        twin.name = twin.output[0]
+        self.nodes += [node, twin]
+        self._twinned.add(name)
 
     def _read_twin(self, node: NodeProto) -> None:
         name = node.input[0]
         unsigned = [self._twin(name), *self._unsigned_parameters(node)]
-        if name not in self._quantisers:
+        if name not in self._twinned:
             self._convert(node, list(node.input), unsigned)
-            self._quantisers[name] = node
+            self._twinned.add(name)
         self.nodes.append(_rewired(node, unsigned, node.output))
 
     def _unsigned_constant(self, name: str) -> str:
@@ -115,12 +121,11 @@ class _Shifter:
             self._constant_makers[node.output[0]] = node
             self.nodes.append(node)
         elif self._is_signed(node, _QUANTISE):
-            self._make_twin(node, [node.input[0], *self._unsigned_parameters(node)], node)
+            self._make_twin(node)
         elif self._is_signed(node, _DEQUANTISE):
             self._read_twin(node)
-        elif node.op_type in _MOVES and node.input[0] in self._quantisers:
-            source, *settings = node.input
-            self._make_twin(node, [self._twin(source), *settings], self._quantisers[source])
+        elif node.op_type in _MOVES and node.input[0] in self._twinned:
+            self._move_both(node)
         else:
             self._add_operator(node)
 
