@@ -137,7 +137,7 @@ def save_blueprint(blueprint: Blueprint, path: PathLike) -> None:
     )
     content = msgspec.to_builtins(entry)
     if entry.format == 1:
-        del content["cluster"]["wire"]
+        content["cluster"].pop("wire", None)
     text = json.dumps(content, indent=2, ensure_ascii=False)
     one_line_numbers = re.sub(
         r"\[\n[\d\s,]+\]", lambda m: f"[{' '.join(m[0][1:-1].split())}]", text
