@@ -116,6 +116,7 @@ class Executor:
                 self._receive(step, store, outcome)
                 span = Span("wait", device, start, clock() - origin, None, step.sender, step.band)
             else:
+                sends = [request for request in sends if not request.Test()]  # frees their bands
                 self._compute(step, store, outcome)
                 span = Span("compute", device, start, clock() - origin, step.stage)
             outcome.spans.append(span)
