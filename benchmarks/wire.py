@@ -46,16 +46,16 @@ def halo_waits_s(result):
 
 
 def overlap(boards):
-    """VGG13 exchanges one row after each layer. With a border of one, that row leaves first."""
-    splitplan.plan("vgg13", cluster="lab.toml", strategy="even", **PICTURE).save("plain.json")
+    """`even` exchanges a row after each layer. With a border of one, that row leaves first."""
+    splitplan.plan("resnet18", cluster="lab.toml", strategy="even", **PICTURE).save("plain.json")
     content = json.loads(Path("plain.json").read_text())
     for stage in content["stages"]:
-        stage["border"] = 1 if min(stage["rows"]) > 20 else 0
+        stage["border"] = 1 if min(stage["rows"]) > 10 else 0
     Path("borders.json").write_text(json.dumps(content))
     for name in ("plain", "borders"):
         result = measured(boards, f"{name}.json")
         print(
-            f"vgg13, {name}: measured {result['latency_s'] * 1e3:.0f} ms, predicted "
+            f"resnet18, {name}: measured {result['latency_s'] * 1e3:.0f} ms, predicted "
             f"{result['predicted_s'] * 1e3:.0f} ms, waiting {halo_waits_s(result) * 1e3:.0f} ms"
         )
 
@@ -67,6 +67,6 @@ with tempfile.TemporaryDirectory() as folder, network.boards(folder, 2) as pair:
     pair.shape("100mbit")
     Path("boards.toml").write_text(pair.cluster("Pi4B"))
     json_of(pair.splitplan("calibrate --name lab --cluster boards.toml --threads 1 --duration 12s"))
-    for name in MODELS or ["resnet18", "resnet50", "vgg16"]:
+    for name in MODELS or ["resnet18", "resnet50"]:
         side_by_side(pair, name)
     overlap(pair)
