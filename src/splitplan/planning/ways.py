@@ -173,7 +173,12 @@ class Ways:
 
     def _is_joined(self, tensor: Tensor, axis: Axis) -> bool:
         """Whether it is read only as one part of a longer axis, as in a roll."""
-        readers = [self._recipes.get(index, axis) for index in self._graph.readers[tensor.name]]
+        indices = self._graph.readers[tensor.name]
+        if any(
+            len(self._recipes.sites[index].result.dims) != len(tensor.dims) for index in indices
+        ):
+            return False
+        readers = [self._recipes.get(index, axis) for index in indices]
         reads = [o for recipe in readers for o in recipe.operands if o.tensor is tensor]
         return bool(reads) and all(operand.reach and operand.reach.part for operand in reads)
 

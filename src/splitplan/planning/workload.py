@@ -107,9 +107,13 @@ class Workload:
         graph, allowed, blocked_until = self.graph, [True], 0
         for index, node in enumerate(graph.nodes):
             for name in node.outputs:
-                stuck = not graph.tensors[name].can_travel and name not in graph.outputs
+                tensor = graph.tensors[name]
+                stuck = not tensor.can_travel and name not in graph.outputs
                 if stuck or name in self._inside:
                     blocked_until = max(blocked_until, graph.last_use[name])
+                elif tensor.shape is None and not tensor.declared.WhichOneof("value"):
+                    # A shard may give out an output of no known type, but cannot take it in.
+                    blocked_until = max([blocked_until, *graph.readers.get(name, ())])
             allowed.append(index >= blocked_until)
         return allowed
 
