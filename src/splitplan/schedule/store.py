@@ -83,7 +83,9 @@ class Store:
         pieces, info = self._pieces.get(band.tensor, {}), self._tensors[band.tensor]
         usable = [piece for piece in pieces if _contains(piece.across, across)]
         parts, row, gap_stop = [], band.start, band.stop
-        for piece in sorted(usable, key=lambda piece: piece.start):
+        for piece in sorted(usable, key=lambda piece: (piece.start, -piece.stop)):
+            if info.combine and (piece.start < row or piece.stop > band.stop):
+                continue  # terms that were combined cannot be taken apart again
             if piece.start > row:
                 gap_stop = min(piece.start, band.stop)
                 break
