@@ -103,6 +103,8 @@ def with_int8_prices(result: Fit, samples: Sequence[Sample]) -> Fit:
     """They explain what the float prices leave over, and so never change a float prediction."""
     model = result.model
     terms = [term for term in INT8_TERMS if any(sample.work.get(term) for sample in samples)]
+    if not terms:  # SciPy's solver aborts the process on an empty matrix
+        return result
     known_s = [
         model.seconds({term: n for term, n in sample.work.items() if term not in INT8_TERMS})
         for sample in samples
