@@ -22,7 +22,7 @@ import numpy as np
 from scipy.optimize import nnls
 
 from splitplan.files import write_file
-from splitplan.hardware.latency import FLOAT_TWINS, SLOPE_UNIT_S, LatencyModel
+from splitplan.hardware.latency import FLOAT_TWINS, POWER_FACTS, SLOPE_UNIT_S, LatencyModel
 from splitplan.hardware.latency_file import format_latency_model
 
 HERE = Path(__file__).parent
@@ -124,6 +124,12 @@ def with_int8(model: LatencyModel, rows: list[Row]) -> LatencyModel:
     )
 
 
+def with_power(model: LatencyModel, rows: list[Row]) -> LatencyModel:
+    """Idle and stress-test watts, from geerlingguy/sbc-reviews at 968b675 (MIT)."""
+    watts = {key: row[key] for row in rows for key in POWER_FACTS}
+    return replace(model, facts={**model.facts, **watts})
+
+
 def main(folder: Path) -> None:
     floats, eight_bits = read("ncnn_timings.csv"), read("ncnn_int8_timings.csv")
     ncnn = {
@@ -132,8 +138,10 @@ def main(folder: Path) -> None:
     }
     for board in ncnn:
         rows = [row for row in eight_bits if row["board"] == board]
+        power = [row for row in read("power.csv") if row["board"] == board]
         for model in (ncnn[board], rescale(board, ncnn, read("onnxruntime_timings.csv"))):
-            write_file(folder / f"{model.name}.txt", format_latency_model(with_int8(model, rows)))
+            full = with_power(with_int8(model, rows), power)
+            write_file(folder / f"{model.name}.txt", format_latency_model(full))
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ from splitplan.cutting.verify import Gates, verify_cutout
 from splitplan.graph.load import load_graph
 from splitplan.hardware.catalog import Catalog
 from splitplan.hardware.cluster import cluster_from_flags
-from splitplan.planning.layout import Layout, fitted
+from splitplan.planning.layout import Lane, Layout, fitted
 from splitplan.planning.plan_file import Blueprint
 from splitplan.planning.workload import Workload
 from splitplan.search.cuts import even_layout
@@ -18,7 +18,7 @@ def workload_of(net, *outputs):
 
 def cutout_of(workload, layout):
     cluster = cluster_from_flags(Catalog(), ["Pi4B"] * len(layout.order))
-    return cut_out(Blueprint(None, workload, cluster, layout))
+    return cut_out(Blueprint(None, workload, cluster, (Lane(layout),)))
 
 
 def evenly(workload, count):

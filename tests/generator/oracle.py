@@ -15,6 +15,7 @@ from splitplan.cutting.export import cut_out
 from splitplan.cutting.proof import Proof
 from splitplan.cutting.verify import run_in_process
 from splitplan.engine import Session
+from splitplan.planning.layout import Lane
 from splitplan.planning.plan_file import Blueprint, load_blueprint
 from splitplan.planning.simulator import Simulator
 
@@ -42,7 +43,7 @@ def blueprints(path, seed, shapes=None):
     made = plan._blueprint
     layout = random_layout(made.workload, len(devices), rng)
     assert Simulator(made.workload, made.cluster).run(layout).latency_s >= plan.lower_bound_s
-    yield Blueprint(made.model, made.workload, made.cluster, layout)
+    yield Blueprint(made.model, made.workload, made.cluster, (Lane(layout),))
 
 
 def assert_alike(actual, expected, *, stepped):

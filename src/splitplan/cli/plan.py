@@ -11,7 +11,7 @@ from splitplan.files import PathLike, refuse_overwrite, write_file
 from splitplan.hardware.catalog import FOLDER_NAME, model_files
 from splitplan.report.page import html_page
 from splitplan.report.trace import timeline_trace
-from splitplan.search.api import STRATEGIES, blueprint_of, plan
+from splitplan.search.api import STRATEGIES, GoalMissed, blueprint_of, plan
 
 
 def _hardware_files(arguments: dict[str, Any]) -> list[PathLike | None]:
@@ -43,7 +43,9 @@ def _hardware_files(arguments: dict[str, Any]) -> list[PathLike | None]:
 @click.option("--effort", default=1.0, show_default=True, help="Scale the search's budget.")
 @click.option("--what-if", is_flag=True, help="Also vary the number of devices and the bandwidth.")
 @common.models_option
+@click.option("--objective", default="latency", metavar="latency|throughput", help="What to seek.")
 @common.max_latency_option
+@click.option("--min-fps", type=float, help="Exit 1 if no plan reaches this rate.")
 @click.option("-o", "--output", metavar="plan.json", help="Save the plan.")
 @common.picture_options
 @common.json_option
@@ -60,7 +62,10 @@ def command(
     outputs = [output, report, trace]
     refuse_overwrite(outputs, [arguments["model"], *_hardware_files(arguments)])
     with common.progress_bar("Planning") as progress:
-        result = plan(**arguments, progress=progress)
+        try:
+            result, missed = plan(**arguments, max_latency=max_latency_s, progress=progress), ""
+        except GoalMissed as error:
+            result, missed = error.nearest, str(error)
         options = result.what_if(effort=arguments["effort"], progress=progress) if what_if else None
     refuse_overwrite(outputs, blueprint_of(result).files)
     if output:
@@ -71,11 +76,14 @@ def command(
     if trace:
         write_file(trace, timeline_trace([device.name for device in result.devices], timelines))
     if as_json:
-        common.print_json(result.to_dict() | ({"what_if": options} if options else {}))
+        extra = {"what_if": options, "frontier": options.frontier} if options else {}
+        common.print_json(result.to_dict() | extra)
     else:
         from splitplan.report.plan import show_plan, show_what_if
 
         show_plan(result)
         if options:
             show_what_if(options, len(result.devices))
-    common.gate_latency(result.latency_s, max_latency_s)
+    if missed:
+        click.echo(missed, err=True)
+        raise SystemExit(1)

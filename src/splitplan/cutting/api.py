@@ -21,7 +21,10 @@ def verify(
     min_cosine: float = MIN_COSINE,
     max_error: float = MAX_RELATIVE_L2,
 ) -> "Verification":
-    """Interpret the plan's steps on `input`, or on a seeded frame, against the unsplit model."""
+    """Interpret the plan's steps on `input`, or on a seeded frame, against the unsplit model.
+
+    Of several lanes, the result is the worst one's.
+    """
     from splitplan.cutting.frames import make_frame
     from splitplan.cutting.verify import Gates, verify_cutout
 
@@ -30,7 +33,9 @@ def verify(
     if not (-1 <= min_cosine <= 1 and max_error >= 0):
         raise InputError("--min-cosine is from -1 to 1, and --max-error is zero or more.")
     blueprint, gates = blueprint_of(plan), Gates(tolerance, min_cosine, max_error)
-    return verify_cutout(cut_out(blueprint), make_frame(blueprint.graph, input), gates)
+    frame, lanes = make_frame(blueprint.graph, input), range(len(blueprint.lanes))
+    results = (verify_cutout(cut_out(blueprint, lane), frame, gates) for lane in lanes)
+    return max(results, key=lambda result: (not result.passed, result.max_relative_error))
 
 
 def export(plan: Plan | PathLike, folder: PathLike) -> list[str]:

@@ -32,7 +32,7 @@ from splitplan.schedule.steps import (
 )
 
 MANIFEST_NAME = "manifest.json"
-_SHARD_NAME = re.compile(r"stage\d{3,}-device\d+(-part\d)?\.onnx")
+_SHARD_NAME = re.compile(r"stage\d{3,}-device\d+(-part\d+)?\.onnx")
 
 
 class Cutout(NamedTuple):
@@ -50,8 +50,9 @@ class Cutout(NamedTuple):
         return Region(placement.cut, Rows(0, placement.rows))
 
 
-def cut_out(blueprint: Blueprint) -> Cutout:
-    graph, lowered = blueprint.graph, Lowering(blueprint.workload).lower(blueprint.layout)
+def cut_out(blueprint: Blueprint, lane: int = 0) -> Cutout:
+    layout, in_flight = blueprint.lanes[lane]
+    graph, lowered = blueprint.graph, Lowering(blueprint.workload).lower(layout)
     tensors = {name: tensor_info(h.tensor, h.placement) for name, h in lowered.holdings.items()}
     numbers = {message: number for number, message in enumerate(lowered.message_bytes)}
     carrier = Carrier(graph, blueprint.cluster)
@@ -66,25 +67,34 @@ def cut_out(blueprint: Blueprint) -> Cutout:
     names = (device.name for device in blueprint.cluster.devices)
     devices = list(map(DeviceSteps, names, lowered.schedule))
     version = oldest_format(tensors, lowered.schedule)
-    manifest = Manifest(version, graph.inputs, graph.outputs, tensors, devices)
+    manifest = Manifest(version, graph.inputs, graph.outputs, tensors, devices, in_flight)
     return Cutout(blueprint.workload, manifest, lowered)
 
 
 def write_shards(blueprint: Blueprint, folder: Path, name: Callable[[str, bytes], str]) -> Manifest:
     """`name` is given each shard's own file name, and its content."""
-    cutout, parts = cut_out(blueprint), Counter[str]()
-    for device, step, shard in cutout.lowered.computes():
-        content = cut_shard(blueprint.graph, shard.regions).SerializeToString(deterministic=True)
-        stem = f"stage{step.stage:03}-device{device}"
-        parts[stem] += 1
-        own = f"{stem}-part{parts[stem]}.onnx" if parts[stem] > 1 else f"{stem}.onnx"
-        step.shard = name(own, content)
-        write_file(folder / step.shard, content)
-    return cutout.manifest
+    cutouts, parts = (
+        [cut_out(blueprint, lane) for lane in range(len(blueprint.lanes))],
+        Counter[str](),
+    )
+    for cutout in cutouts:
+        for device, step, shard in cutout.lowered.computes():
+            content = cut_shard(blueprint.graph, shard.regions).SerializeToString(
+                deterministic=True
+            )
+            stem = f"stage{step.stage:03}-device{device}"
+            parts[stem] += 1
+            own = f"{stem}-part{parts[stem]}.onnx" if parts[stem] > 1 else f"{stem}.onnx"
+            step.shard = name(own, content)
+            write_file(folder / step.shard, content)
+    manifest, *others = (cutout.manifest for cutout in cutouts)
+    if others or manifest.in_flight > 1:
+        manifest.format, manifest.other_lanes = 2, others
+    return manifest
 
 
 def _shard_names(manifest: Manifest) -> set[str]:
-    steps = (step for device in manifest.devices for step in device.steps)
+    steps = (step for lane in manifest.lanes for device in lane.devices for step in device.steps)
     return {step.shard for step in steps if isinstance(step, Compute)}
 
 

@@ -11,6 +11,7 @@ from msgspec import UNSET, UnsetType
 from splitplan.errors import InputError, choose
 from splitplan.hardware.catalog import Catalog
 from splitplan.hardware.latency import LatencyModel
+from splitplan.hardware.power import power_facts
 from splitplan.providers import Provider
 from splitplan.units import (
     one_each,
@@ -134,6 +135,7 @@ def check_cluster(cluster: Cluster, origin: str) -> None:
         providers = Counter(provider.name for provider in device.named_providers)
         if repeated := [name for name, count in providers.items() if count > 1]:
             raise InputError(f"{origin}: {device.name} names the provider {repeated[0]} twice.")
+        power_facts(device.model.facts, f"{origin}, {device.name}")
         amounts = (device.bandwidth_bps, device.memory_bytes, device.model.slope)
         if (
             any(n is not None and n <= 0 for n in amounts)

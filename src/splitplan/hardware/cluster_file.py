@@ -20,14 +20,15 @@ from splitplan.hardware.cluster import (
     check_cluster,
     numbered,
 )
-from splitplan.hardware.latency import LatencyModel
+from splitplan.hardware.latency import POWER_FACTS, LatencyModel
+from splitplan.hardware.power import power_facts
 from splitplan.hardware.provider_entries import format_providers, parse_providers
 from splitplan.units import parse_bandwidth_bps, parse_duration_s, parse_size_bytes
 
 FORMAT_VERSIONS = (1, 2)
 """A file that names no providers is written as format 1."""
 _MAX_FILE_BYTES = 2**20
-_INHERITED = ("bandwidth", "memory", "threads", "python", "providers")
+_INHERITED = ("bandwidth", "memory", "threads", "python", "providers", *POWER_FACTS)
 _DEVICE_KEYS = ("name", "model", "host", *_INHERITED)
 _CLUSTER_KEYS = ("format", "link_latency", "medium", "devices", *_INHERITED)
 
@@ -65,6 +66,8 @@ def _model(entry: dict[str, Any], catalog: Catalog | None, where: str) -> Latenc
 
 def _device(entry: dict[str, Any], catalog: Catalog | None, where: str) -> Device:
     model = _model(entry, catalog, where)
+    if power := power_facts(entry, where):
+        model = replace(model, facts={**model.facts, **power})
     return Device(
         entry.get("name", model.name),
         model,

@@ -79,6 +79,15 @@ SLOPE_UNIT_S = 1e-10
 
 
 @dataclass(frozen=True)
+class Power:
+    idle_w: float
+    busy_w: float
+
+
+POWER_FACTS = ("idle_watts", "busy_watts")
+
+
+@dataclass(frozen=True)
 class LatencyModel:
     """A call takes `slope`·1e-10·FLOPs + `intercept_s` seconds, refined by `prices_s`."""
 
@@ -107,6 +116,12 @@ class LatencyModel:
         """The 8-bit arithmetic in this work that the model can only price as float."""
         lacking = (term for term in INT8_TERMS if term not in self.prices_s)
         return [term for term in lacking if FLOAT_TWINS[term] in FLOP_TERMS and work.get(term)]
+
+    @property
+    def power(self) -> Power | None:
+        if not all(key in self.facts for key in POWER_FACTS):
+            return None
+        return Power(*(float(self.facts[key]) for key in POWER_FACTS))
 
     def price_s(self, term: str) -> float:
         """Seconds for one unit of a term."""

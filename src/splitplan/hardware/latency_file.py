@@ -3,13 +3,14 @@
 import re
 
 from splitplan.errors import InputError, suggestion
-from splitplan.hardware.latency import TERMS, LatencyModel
+from splitplan.hardware.latency import POWER_FACTS, TERMS, LatencyModel
+from splitplan.hardware.power import power_facts
 from splitplan.units import NUMBER
 
 FORMAT_VERSION = 1
 _PRICE_PREFIX = "seconds_per_"
 _FACTS = ("basis", "source", "engine", "threads", "error", "note")
-_KEYS = ("format", *_FACTS, *(_PRICE_PREFIX + term for term in TERMS))
+_KEYS = ("format", *_FACTS, *POWER_FACTS, *(_PRICE_PREFIX + term for term in TERMS))
 _FIRST_LINE = re.compile(rf"({NUMBER})\s*-\s*({NUMBER})\s*(?:#.*)?")
 _DASHES = str.maketrans("–—−", "---")
 _LARGEST = 1e9
@@ -36,6 +37,7 @@ def parse_latency_model(text: str, name: str, origin: str) -> LatencyModel:
         if key.startswith(_PRICE_PREFIX)
     }
     facts = {key: entries[key][1] for key in _FACTS if key in entries}
+    facts |= power_facts({key: value for key, (_, value) in entries.items()}, origin)
     return LatencyModel(name, slope, intercept_s, prices_s, facts)
 
 

@@ -9,6 +9,8 @@ from splitplan.planning.placement import rescaled
 from splitplan.planning.ways import Way
 from splitplan.planning.workload import Workload
 
+MAX_IN_FLIGHT = 128
+
 
 class Stage(NamedTuple):
     """Nodes `start` up to `stop`, and each band's rows along the axis of its `way`, top first.
@@ -47,6 +49,13 @@ class Layout(NamedTuple):
     stages: tuple[Stage, ...]
     order: tuple[int, ...]
     via_leader: bool = False
+
+
+class Lane(NamedTuple):
+    """A layout that takes whole frames of a stream, so many at a time."""
+
+    layout: Layout
+    in_flight: int = 1
 
 
 def fitted(

@@ -67,14 +67,14 @@ class MemoryModel:
         outputs = {name: self._bytes(name, region) for name, region in regions.provided.items()}
         return _Footprint(round(weights), most, outputs)
 
-    def peak(self, device: int, lowered: Lowered) -> Peak:
+    def peak(self, device: int, lowered: Lowered, in_flight: int = 1) -> Peak:
         steps, shards = lowered.schedule[device], iter(lowered.shards[device])
-        buffers = frame_bytes(self._graph) if device == LEADER else 0
+        buffers = in_flight * frame_bytes(self._graph) if device == LEADER else 0
         last, held = last_reads(steps), list[tuple[int, int]]()
         weights = activations = 0
         for index, step in enumerate(steps):
             if isinstance(step, Receive):
-                buffers += lowered.message_bytes[step.message]
+                buffers += in_flight * lowered.message_bytes[step.message]
             elif isinstance(step, Compute):
                 own = self._footprint(next(shards))
                 held = [(until, size) for until, size in held if until >= index]

@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -16,8 +16,9 @@ from splitplan.graph.network import Graph
 from splitplan.graph.picture import Picture
 from splitplan.graph.resolve import resolve
 from splitplan.graph.source import is_builtin, is_module, open_source, parse_input_shapes
-from splitplan.hardware.cluster import Cluster, check_cluster
-from splitplan.planning.layout import Layout, Stage, fault, fitted
+from splitplan.hardware.cluster import MAX_DEVICES, Cluster, check_cluster
+from splitplan.planning.goal import Goal
+from splitplan.planning.layout import MAX_IN_FLIGHT, Lane, Layout, Stage, fault, fitted
 from splitplan.planning.ways import Way
 from splitplan.planning.workload import Workload
 from splitplan.schedule.steps import LEADER
@@ -48,13 +49,29 @@ class _StageEntry(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True
     border: _Count = 0
 
 
-class _PlanEntry(msgspec.Struct, forbid_unknown_fields=True):
+_Stages = Annotated[list[_StageEntry], msgspec.Meta(min_length=1)]
+_InFlight = Annotated[int, msgspec.Meta(ge=1, le=MAX_IN_FLIGHT)]
+
+
+class _LaneEntry(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
+    order: tuple[str, ...]
+    via_leader: bool
+    stages: _Stages
+    in_flight: _InFlight = 1
+
+
+class _PlanEntry(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
+    """The first lane stands at the top, where format 1 has its only one."""
+
     format: int
     model: ModelEntry
     cluster: Cluster
     order: tuple[str, ...]
     via_leader: bool
-    stages: Annotated[list[_StageEntry], msgspec.Meta(min_length=1)]
+    stages: _Stages
+    in_flight: _InFlight = 1
+    other_lanes: Annotated[list[_LaneEntry], msgspec.Meta(max_length=MAX_DEVICES)] = []
+    goal: Goal | None = None
 
 
 @dataclass(frozen=True, repr=False)
@@ -64,7 +81,13 @@ class Blueprint:
     model: ModelEntry
     workload: Workload
     cluster: Cluster
-    layout: Layout
+    lanes: tuple[Lane, ...]
+    goal: Goal = field(default_factory=Goal)
+
+    @property
+    def layout(self) -> Layout:
+        """That of the first lane."""
+        return self.lanes[0].layout
 
     @property
     def graph(self) -> Graph:
@@ -107,15 +130,27 @@ def anchored(model: PathLike, folder: Path) -> str:
 
 
 def _oldest_format(blueprint: Blueprint) -> int:
-    if blueprint.cluster.names_providers:
+    streams = blueprint.goal.streams or blueprint.lanes != (Lane(blueprint.layout),)
+    if streams or blueprint.cluster.names_providers:
         return 2
     plain = all(stage.way is Way.ROWS and not stage.border for stage in blueprint.layout.stages)
     changed = blueprint.workload.reordered or blueprint.model.picture
     return 1 if plain and not changed and blueprint.cluster.wire == "exact" else 2
 
 
+def _lane_entry(blueprint: Blueprint, lane: Lane) -> _LaneEntry:
+    layout, nodes = lane.layout, blueprint.graph.nodes
+    stages = [
+        _StageEntry(nodes[s.start].name, nodes[s.stop - 1].name, s.rows, _ALONG[s.way], s.border)
+        for s in layout.stages
+    ]
+    order = tuple(blueprint.cluster.devices[device].name for device in layout.order)
+    return _LaneEntry(order, layout.via_leader, stages, lane.in_flight)
+
+
 def save_blueprint(blueprint: Blueprint, path: PathLike) -> None:
-    model, layout, nodes = blueprint.model, blueprint.layout, blueprint.graph.nodes
+    model = blueprint.model
+    first, *others = (_lane_entry(blueprint, lane) for lane in blueprint.lanes)
     if file := model_file(model.path):
         real = Path(file).parent.resolve() / Path(model.path).name
         relative = Path(os.path.relpath(real, Path(path).resolve().parent)).as_posix()
@@ -126,14 +161,12 @@ def save_blueprint(blueprint: Blueprint, path: PathLike) -> None:
         _oldest_format(blueprint),
         model,
         blueprint.cluster,
-        tuple(blueprint.cluster.devices[device].name for device in layout.order),
-        layout.via_leader,
-        [
-            _StageEntry(
-                nodes[s.start].name, nodes[s.stop - 1].name, s.rows, _ALONG[s.way], s.border
-            )
-            for s in layout.stages
-        ],
+        first.order,
+        first.via_leader,
+        first.stages,
+        first.in_flight,
+        others,
+        blueprint.goal if blueprint.goal.streams else None,
     )
     content = msgspec.to_builtins(entry)
     if entry.format == 1:
@@ -175,8 +208,10 @@ def _stage(item: _StageEntry, start: int, stop: int, workload: Workload) -> Stag
     return f"its rows add up to {total}, not {provision.height}"
 
 
-def _layout(entry: _PlanEntry, workload: Workload, path: PathLike) -> Layout:
-    names, nodes = [device.name for device in entry.cluster.devices], workload.graph.nodes
+def _layout(
+    entry: _PlanEntry | _LaneEntry, cluster: Cluster, workload: Workload, path: PathLike
+) -> Layout:
+    names, nodes = [device.name for device in cluster.devices], workload.graph.nodes
     if sorted(entry.order) != sorted(names):
         raise InputError(f"{path}: order must name each of {', '.join(names)} once.")
     order = tuple(map(names.index, entry.order))
@@ -227,4 +262,6 @@ def load_blueprint(path: PathLike) -> Blueprint:
         workload = Workload(graph, reorder=entry.format > 1)
     except InputError as error:
         raise InputError(f"{path}: its input_shapes do not suit the model. {error}") from None
-    return Blueprint(model, workload, entry.cluster, _layout(entry, workload, path))
+    parts: list[_PlanEntry | _LaneEntry] = [entry, *entry.other_lanes]
+    lanes = (Lane(_layout(part, entry.cluster, workload, path), part.in_flight) for part in parts)
+    return Blueprint(model, workload, entry.cluster, tuple(lanes), entry.goal or Goal())

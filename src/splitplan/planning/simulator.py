@@ -1,6 +1,7 @@
 """Pricing a schedule's steps."""
 
 from collections import deque
+from collections.abc import Callable
 from functools import lru_cache
 from heapq import heappop, heappush
 from typing import Any, NamedTuple
@@ -55,11 +56,15 @@ class Outcome(NamedTuple):
 
 
 class Metrics(NamedTuple):
-    """What an objective ranks. `overload` is zero where every device fits its memory."""
+    """What an objective ranks. `overload` is zero where every device fits its memory.
+
+    `period_s` is worked out on demand, since a search by latency has no use for it.
+    """
 
     latency_s: float
     mean_finish_s: float
     overload: float
+    period_s: Callable[[], float]
 
 
 class _Shared:
@@ -170,6 +175,23 @@ class Simulator:
                 advance(receiver, max(clocks[receiver], arrival_s) + taking_s)
         return Outcome(clocks[LEADER], lowered, computes, transfers)
 
+    def loads_s(self, outcome: Outcome) -> NDArray[np.float64]:
+        """What a frame takes of each device's time, then of each uplink's, then each downlink's."""
+        devices, uplinks, downlinks = ([0.0] * len(self.cluster.devices) for _ in range(3))
+        for computed in outcome.computes:
+            devices[computed.device] += computed.end_s - computed.start_s
+        for sent in outcome.transfers:
+            band, sender, receiver = sent.send.band, sent.sender, sent.send.to
+            form = self.carrier.carriage(
+                outcome.lowered.holdings[band.tensor], band, sender, receiver
+            )
+            devices[sender] += self._message_s[sender] + form.encode_s
+            devices[receiver] += self._message_s[receiver] + form.decode_s
+            up, down = (0, 0) if self.cluster.medium == "shared" else (sender, receiver)
+            uplinks[up] += sent.end_s - sent.start_s
+            downlinks[down] += sent.end_s - sent.start_s
+        return np.array(devices + uplinks + downlinks)
+
     def overload(self, outcome: Outcome) -> float:
         """How far the devices are over their memory limits."""
         return sum(
@@ -181,4 +203,9 @@ class Simulator:
     def metrics(self, outcome: Outcome) -> Metrics:
         finishes_s = {computed.device: computed.end_s for computed in outcome.computes}
         mean_finish_s = sum(finishes_s.values()) / len(self.cluster.devices)
-        return Metrics(outcome.latency_s, mean_finish_s, self.overload(outcome))
+        return Metrics(
+            outcome.latency_s,
+            mean_finish_s,
+            self.overload(outcome),
+            lambda: float(self.loads_s(outcome).max()),
+        )

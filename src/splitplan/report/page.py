@@ -142,6 +142,11 @@ def html_page(
     barriers = "".join(
         f"<p>{escape(f'{b.node} ({b.type}): {b.reason}')}.</p>" for b in plan.barriers
     )
+    lanes = [
+        f"A {lane.kind} on {', '.join(lane.devices)} takes {lane.fps:.3g} frames a second."
+        for lane in plan.lanes
+        if plan.streams
+    ]
     parts = [
         '<!doctype html><html lang="en"><meta charset="utf-8">',
         '<meta name="viewport" content="width=device-width">',
@@ -150,7 +155,7 @@ def html_page(
         f"<h1>{escape(plan.model)} on {len(plan.devices)} devices</h1>",
         f"<small>Input {shapes}; planned for links of {links}.{basis}</small>",
         f"<p><b>{escape(remark)} {plan.headline()}</b></p>",
-        *(f"<p>{escape(note)}</p>" for note in (*notes, plan.reason)),
+        *(f"<p>{escape(note)}</p>" for note in (*notes, plan.reason, plan.rate_remark(), *lanes)),
         *(f"<p>{escape(assumption)}</p>" for assumption in plan.assumptions),
         _bands(plan),
         *(_timeline(plan, title, spans, total_s) for title, spans in timelines.items()),

@@ -54,13 +54,35 @@ def _show_stages(plan: Summary) -> None:
         say("* Borders first, and the interior while they travel.")
 
 
+def _show_lanes(plan: Summary) -> None:
+    show_table(
+        ["Lane", "Devices", ">Stages", ">In flight", ">Latency", ">Frames/s"],
+        (
+            [
+                lane.kind,
+                ", ".join(lane.devices),
+                *map(str, (len(lane.stages), lane.in_flight)),
+                format_duration(lane.latency_s),
+                f"{lane.fps:.4g}",
+            ]
+            for lane in plan.lanes
+        ),
+    )
+    if len(plan.stages) > 1:
+        say()
+        say("The first lane:")
+
+
 def show_plan(plan: Summary) -> None:
     shapes = ", ".join(map(format_shape, plan.input_shapes.values()))
     links = dict.fromkeys(format_bandwidth(device.bandwidth_bps) for device in plan.devices)
     pictures = f" as {plan.image.order} pictures" if plan.image else ""
     wire = "" if plan.wire == "exact" else f" with the {plan.wire} wire"
     say(f"{plan.model} on {shapes}{pictures}, over {', '.join(links)}{wire}", "bold")
-    _show_stages(plan)
+    if plan.streams:
+        _show_lanes(plan)
+    if not plan.streams or len(plan.stages) > 1:
+        _show_stages(plan)
     say()
     show_table(
         ["Device", ">Timeline: #= compute, ~ link, . idle", ">Compute", ">Memory"],
@@ -75,7 +97,7 @@ def show_plan(plan: Summary) -> None:
         ),
     )
     say()
-    show_table(["Predicted", ">Latency", ">Speed-up"], comparison_rows(plan))
+    show_table(["Predicted", ">Latency", ">Speed-up", ">Frames/s"], comparison_rows(plan))
     say()
     for barrier in plan.barriers[:_LISTED_BARRIERS]:
         say(f"Barrier: {barrier.node} ({barrier.type}): {barrier.reason}.")
@@ -83,17 +105,20 @@ def show_plan(plan: Summary) -> None:
         say(f"--json and --report list all {len(plan.barriers)} barriers.")
     say(plan.headline(), "bold")
     say(plan.reason)
+    say(plan.rate_remark())
     say_basis(plan.published_models)
 
 
-def comparison_rows(plan: Summary) -> list[tuple[str, str, str]]:
+def comparison_rows(plan: Summary) -> list[tuple[str, str, str, str]]:
+    rates = [plan.fps, *(baseline.fps for baseline in plan.baselines), plan.fps_bound]
     return [
         (
             label,
             format_duration(seconds),
             f"{plan.single_device_s / seconds:.2f}×" if seconds else "",
+            f"{fps:.4g}",
         )
-        for label, seconds in plan.ranking()
+        for (label, seconds), fps in zip(plan.ranking(), rates, strict=True)
     ]
 
 
@@ -122,6 +147,10 @@ def show_what_if(result: WhatIf, devices: int) -> None:
         say(f"Break-even: splitting gains {margin} or more from about {format_bandwidth(least)}.")
     else:
         say(f"Splitting gains less than {margin} at every bandwidth tried.")
+    say()
+    say("On this cluster, no plan beats these on both counts:")
+    rows = ([format_duration(p.latency_s), f"{p.fps:.4g}"] for p in result.frontier)
+    show_table([">Latency at full rate", ">Frames/s"], rows)
 
 
 def _drift_row(output: "OutputDrift") -> list[str]:

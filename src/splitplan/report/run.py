@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from splitplan.report.terminal import say, say_basis, show_table
-from splitplan.runtime.runner import RunResult
+from splitplan.runtime.results import RunResult
 from splitplan.units import format_duration, format_size
 
 
@@ -15,7 +15,9 @@ def headline(result: RunResult) -> str:
         frames = f"the last of {total:,} frames"
     else:
         frames = f"the median of the last {timed:,} of {total:,} frames"
-    return f"Measured {format_duration(result.latency_s)} ({frames}, warm)."
+    median, slow = map(format_duration, (result.end_to_end_s, result.end_to_end_p99_s))
+    tail = f" 99% within {slow}, at {result.fps:.3g} frames a second." if timed > 1 else ""
+    return f"Measured {median} end to end ({frames}, warm).{tail}"
 
 
 def mishaps(result: RunResult) -> list[str]:
@@ -53,5 +55,9 @@ def show_run(result: RunResult, published_models: Sequence[str]) -> None:
     for mishap in mishaps(result):
         say(mishap, "yellow")
     say(result.placement)
-    say(f"{headline(result)} Predicted {format_duration(result.predicted_s)}.", "bold")
+    say(headline(result), "bold")
+    say(
+        f"On the leader {format_duration(result.latency_s)}; the plan's own devices are predicted to "
+        f"take {format_duration(result.predicted_s)}, at {result.predicted_fps:.3g} frames a second."
+    )
     say_basis(published_models)

@@ -1,9 +1,9 @@
 """Running a plan over files."""
 
+import itertools
 import zipfile
 from collections import Counter
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from splitplan.compare.api import save_bin
-from splitplan.cutting.frames import Frame, make_frame
+from splitplan.cutting.frames import Frame, FrameLike, make_frame
 from splitplan.errors import InputError
 from splitplan.files import PathLike, reading, refuse_overwrite, replacing
 from splitplan.graph.network import Graph
 from splitplan.progress import Progress
 from splitplan.runtime.refusal import Refused
-from splitplan.runtime.runner import Runner, RunResult
+from splitplan.runtime.results import RunResult
+from splitplan.runtime.runner import Runner
 from splitplan.search.api import Plan, blueprint_of
 from splitplan.tensors.archive import natural_order
 
@@ -87,11 +88,40 @@ def _save(path: Path, outputs: Frame) -> None:
         save_bin(path, values)
 
 
-def _infer(runner: Runner, frame: Frame, file: Path | None) -> Frame:
-    try:
-        return runner.infer(frame)
-    except Refused as error:
-        raise Refused(f"{file or 'The seeded frame'}: {error}") from None
+def _streamed(
+    runner: Runner, tasks: Sequence[Task], first: Frame, repeat: int, progress: Progress | None
+) -> None:
+    """A bad frame fails alone. Once the others are done, the first such is reported."""
+
+    def frames() -> Iterator[FrameLike]:
+        yield from itertools.repeat(first, repeat)
+        for file, _ in tasks[1:]:
+            try:
+                frame: FrameLike = make_frame(blueprint_of(runner.plan).graph, file)
+            except InputError:
+                frame = file  # the runner refuses it likewise, in its turn
+            yield from itertools.repeat(frame, repeat)
+
+    results, errors = runner.stream(frames()), dict[Path | None, InputError]()
+    for done, ((file, output), turn) in enumerate(
+        ((task, turn) for task in tasks for turn in range(repeat)), 1
+    ):
+        try:
+            outputs = next(results)
+        except Refused as error:
+            errors.setdefault(file, Refused(f"{file or 'The seeded frame'}: {error}"))
+        except InputError as error:
+            errors.setdefault(file, error)
+        except StopIteration:  # the last error was not a frame's own
+            raise errors.popitem()[1] from None
+        else:
+            if output and not turn:
+                _save(output, outputs)
+        if progress:
+            progress(done, len(tasks) * repeat)
+    if errors:
+        earliest, others = next(iter(errors.values())), len(errors) - 1
+        raise InputError(f"{earliest} {others:,} more failed too.") if others else earliest
 
 
 def run_files(
@@ -109,17 +139,9 @@ def run_files(
     tasks = _tasks(source, target, blueprint.graph)
     frames, results = zip(*tasks, strict=True)
     refuse_overwrite([*results, *views], [*frames, *runner._files])
-    with ExitStack() as stack:
-        for number, (file, output) in enumerate(tasks):
-            frame = make_frame(blueprint.graph, file)
-            if not number:  # a bad first frame is refused before anything starts
-                stack.enter_context(runner)
-            for turn in range(repeat):
-                outputs = _infer(runner, frame, file)
-                if output and not turn:
-                    _save(output, outputs)
-                if progress:
-                    progress(number * repeat + turn + 1, len(tasks) * repeat)
+    first = make_frame(blueprint.graph, frames[0])  # a bad one is refused before anything starts
+    with runner:
+        _streamed(runner, tasks, first, repeat, progress)
     return runner.result()
 
 

@@ -15,11 +15,21 @@ from numpy.typing import NDArray
 from splitplan.engine import Feeds, Session, keep_heap
 from splitplan.runtime.messages import Load, Refusal, Status
 from splitplan.runtime.refusal import MODEL_ERRORS, refusal_of
-from splitplan.schedule.steps import Band, Compute, Receive, Send, Span, last_reads
+from splitplan.schedule.steps import (
+    LEADER,
+    Band,
+    Compute,
+    Manifest,
+    Receive,
+    Send,
+    Span,
+    last_reads,
+)
 from splitplan.schedule.store import Store
 from splitplan.schedule.wire import Wire, decode, encode
 
 _PUMP_S = 0.001
+_EAGER_S, _IDLE_NAP_S, _BUSY_NAP_S = 0.001, 0.0002, 0.002
 _NOTHING = np.empty(0, np.uint8)
 
 
@@ -50,7 +60,7 @@ class Pump:
 
 @dataclass
 class Outcome:
-    """One frame on one device, on a clock that starts with the leader's."""
+    """One frame on one device, on a clock that starts when it is asked."""
 
     outputs: Feeds = field(default_factory=dict)
     seconds: float = 0.0
@@ -65,85 +75,123 @@ class Outcome:
             self.refusal = refusal_of(error)
 
 
+class _Slot:
+    """One frame's place in a lane: this device's steps there, and buffers for what it is sent."""
+
+    def __init__(self, lane: Manifest, load: Load, devices: MPI.Comm, first_tag: int) -> None:
+        self.tensors, self.steps, self.first_tag = (
+            lane.tensors,
+            lane.devices[load.device].steps,
+            first_tag,
+        )
+        self.outputs = lane.outputs if load.device == LEADER else []
+        self.receives: dict[int, tuple[MPI.Prequest, NDArray[Any]]] = {}
+        self.encoded: dict[tuple[Band, Wire], NDArray[Any]] = {}
+        for step in self.steps:
+            if isinstance(step, Receive):
+                info = lane.tensors[step.band.tensor]
+                # Of the exact size, since a band that would be spoilt is not encoded.
+                buffer = np.empty(info.band_shape(step.band), info.dtype)
+                sender, tag = load.ranks[step.sender], first_tag + step.message
+                self.receives[step.message] = (
+                    devices.Recv_init(_bytes_of(buffer), sender, tag),
+                    buffer,
+                )
+        self.spent: list[list[str]] = [[] for _ in self.steps]
+        for name, index in last_reads(self.steps).items():
+            if name not in self.outputs:
+                self.spent[index].append(name)
+
+
 class Executor:
+    """Several threads may each run a frame. They take turns to compute."""
+
     def __init__(self, load: Load, folder: Path, devices: MPI.Comm, status: Status) -> None:
         self._load, self._devices, self._status = load, devices, status
-        manifest = load.manifest
-        self._steps = manifest.devices[load.device].steps
+        self.inputs, lanes = load.manifest.inputs, load.manifest.lanes
         self._sessions: dict[str, Session] = {}
-        self._encoded: dict[tuple[Band, Wire], NDArray[Any]] = {}
-        self._receives: dict[int, tuple[MPI.Prequest, NDArray[Any]]] = {}
+        self._computing = threading.Lock()
         keep_heap(keep=False)
         # A shard takes twice its size while it loads, so the largest go while memory is emptiest.
-        shards = [step.shard for step in self._steps if isinstance(step, Compute)]
+        steps = [step for lane in lanes for step in lane.devices[load.device].steps]
+        shards = dict.fromkeys(step.shard for step in steps if isinstance(step, Compute))
         for shard in sorted(shards, key=lambda name: -(folder / name).stat().st_size):
             self._sessions[shard] = Session(
                 str(folder / shard), threads=load.threads, shard=True, providers=load.providers
             )
-        for step in self._steps:
-            if isinstance(step, Receive):
-                info = manifest.tensors[step.band.tensor]
-                # Of the exact size, since a band that would be spoilt is not encoded.
-                buffer = np.empty(info.band_shape(step.band), info.dtype)
-                request = devices.Recv_init(
-                    _bytes_of(buffer), load.ranks[step.sender], step.message
-                )
-                self._receives[step.message] = request, buffer
+        self._slots: list[_Slot] = []
+        tag = 0
+        for lane in lanes:
+            for _ in range(lane.in_flight):
+                self._slots.append(_Slot(lane, load, devices, tag))
+                tag += sum(isinstance(s, Send) for device in lane.devices for s in device.steps)
+        self.slots = sum(bool(slot.steps) for slot in self._slots)
+        """How many frames this device can have at once."""
         keep_heap(keep=True)
-        self._outputs = manifest.outputs if load.device == 0 else []
-        self._spent: list[list[str]] = [[] for _ in self._steps]
-        for name, index in last_reads(self._steps).items():
-            if name not in self._outputs:
-                self._spent[index].append(name)
 
-    def infer(self, inputs: Feeds) -> Outcome:
+    def _wait(self, request: MPI.Request, arrival: MPI.Status | None = None) -> None:
+        """MPI's own wait spins, which would take the core from another frame's compute."""
+        if self.slots == 1:
+            request.Wait(arrival)
+            return
+        eager_until = time.perf_counter() + _EAGER_S
+        while not request.Test(arrival):
+            if self._computing.locked():
+                time.sleep(_BUSY_NAP_S)
+            elif time.perf_counter() > eager_until:
+                time.sleep(_IDLE_NAP_S)
+
+    def infer(self, number: int, inputs: Feeds) -> Outcome:
         """After a refusal it computes no more, and sends empty messages to free its peers."""
-        device, clock = self._load.device, time.perf_counter
-        store, sends, outcome = Store(self._load.manifest.tensors), list[MPI.Request](), Outcome()
+        device, clock, slot = self._load.device, time.perf_counter, self._slots[number]
+        store, sends, outcome = Store(slot.tensors), list[MPI.Request](), Outcome()
         with outcome.noting_refusal():
             for name, values in inputs.items():
                 store.put(store.whole(name), values)
-        MPI.Prequest.Startall([request for request, _ in self._receives.values()])
-        self._status.busy = False
-        self._devices.Barrier()
+        MPI.Prequest.Startall([request for request, _ in slot.receives.values()])
         origin = clock()
-        for step, spent in zip(self._steps, self._spent, strict=True):
+        for step, spent in zip(slot.steps, slot.spent, strict=True):
             start = clock() - origin
             if isinstance(step, Send):
-                sends.append(self._send(step, store, outcome))
+                sends.append(self._send(step, slot, store, outcome))
                 span = Span("send", device, start, clock() - origin, None, step.to, step.band)
             elif isinstance(step, Receive):
-                self._receive(step, store, outcome)
+                self._receive(step, slot, store, outcome)
                 span = Span("wait", device, start, clock() - origin, None, step.sender, step.band)
             else:
                 sends = [request for request in sends if not request.Test()]  # frees their bands
-                self._compute(step, store, outcome)
+                with self._computing:
+                    start = clock() - origin
+                    self._compute(step, store, outcome)
                 span = Span("compute", device, start, clock() - origin, step.stage)
             outcome.spans.append(span)
             for name in spent:
                 store.drop(name)
         if not outcome.refusal:
             with outcome.noting_refusal():
-                outcome.outputs = {name: store.take(store.whole(name)) for name in self._outputs}
+                outcome.outputs = {name: store.take(store.whole(name)) for name in slot.outputs}
         outcome.seconds = clock() - origin
-        MPI.Request.Waitall(sends)
-        self._encoded.clear()
+        for send in sends:
+            self._wait(send)
+        slot.encoded.clear()
         return outcome
 
-    def _send(self, step: Send, store: Store, outcome: Outcome) -> MPI.Request:
+    def _send(self, step: Send, slot: _Slot, store: Store, outcome: Outcome) -> MPI.Request:
         content = _NOTHING
         if not outcome.refusal:
             with outcome.noting_refusal():
-                if (step.band, step.wire) not in self._encoded:
-                    self._encoded[step.band, step.wire] = encode(step.wire, store.take(step.band))
-                content = self._encoded[step.band, step.wire]
-        return self._devices.Isend(_bytes_of(content), self._load.ranks[step.to], step.message)
+                if (step.band, step.wire) not in slot.encoded:
+                    slot.encoded[step.band, step.wire] = encode(step.wire, store.take(step.band))
+                content = slot.encoded[step.band, step.wire]
+        return self._devices.Isend(
+            _bytes_of(content), self._load.ranks[step.to], slot.first_tag + step.message
+        )
 
-    def _receive(self, step: Receive, store: Store, outcome: Outcome) -> None:
-        request, buffer = self._receives[step.message]
+    def _receive(self, step: Receive, slot: _Slot, store: Store, outcome: Outcome) -> None:
+        request, buffer = slot.receives[step.message]
         arrival = MPI.Status()
         self._status.awaiting = self._load.ranks[step.sender] + 1
-        request.Wait(arrival)
+        self._wait(request, arrival)
         self._status.awaiting = None
         if outcome.refusal:
             return

@@ -32,12 +32,10 @@ def _beat(status: Status) -> None:
 
 
 @contextmanager
-def beating(rank: int) -> Iterator[Status]:
+def fatal(status: Status) -> Iterator[None]:
     """An exception inside is reported, and ends the process."""
-    status = Status(rank)
-    threading.Thread(target=_beat, args=(status,), daemon=True).start()
     try:
-        yield status
+        yield
     except Exception as error:
         status.at_fault = isinstance(error, _OF_THE_MACHINE)
         if isinstance(error, MemoryError):
@@ -47,3 +45,11 @@ def beating(rank: int) -> Iterator[Status]:
         _report(status)
         time.sleep(HEARTBEAT_S)
         os._exit(1)
+
+
+@contextmanager
+def beating(rank: int) -> Iterator[Status]:
+    status = Status(rank)
+    threading.Thread(target=_beat, args=(status,), daemon=True).start()
+    with fatal(status):
+        yield status

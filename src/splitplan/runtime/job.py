@@ -1,14 +1,14 @@
 """A running MPI job, from the launcher's side."""
 
+import itertools
 import os
 import queue
 import signal
 import socket
 import subprocess
-import sys
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -18,7 +18,8 @@ import msgspec
 from splitplan.errors import SplitplanError
 from splitplan.hardware.cluster import Device
 from splitplan.runtime import preflight
-from splitplan.runtime.messages import SOCKET_NAME, Chunk, Offer, Reply, Request, Stop
+from splitplan.runtime.channel import Channel, listen
+from splitplan.runtime.messages import GATEWAY, Chunk, Infer, Offer, Reply, Request, Stop
 from splitplan.runtime.mpirun import mpirun_command
 from splitplan.runtime.refusal import Refused
 from splitplan.runtime.scratch import Scratch, scratch_folder
@@ -30,22 +31,7 @@ _CHUNK_BYTES = 2**22
 _GRACE_S = 5.0
 _POLL_S = 0.1
 _SUSPENDED_S = 2.0
-
-
-def _listen(folder: Path) -> socket.socket:
-    """A socket's address holds about 100 bytes. Linux has a short path to any open folder."""
-    listener, descriptor = socket.socket(socket.AF_UNIX), os.open(folder, os.O_RDONLY)
-    path = f"/proc/self/fd/{descriptor}" if sys.platform == "linux" else folder
-    try:
-        listener.bind(f"{path}/{SOCKET_NAME}")
-    except OSError as error:
-        listener.close()
-        raise SplitplanError(f"Cannot make a socket in {folder}: {error}. Set TMPDIR.") from None
-    finally:
-        os.close(descriptor)
-    listener.listen()
-    listener.settimeout(_POLL_S)
-    return listener
+_DECODER = msgspec.msgpack.Decoder(Reply)
 
 
 def _spawn(
@@ -69,85 +55,95 @@ class Job:
     """One rank for each of `devices`, which are addressed by their place in that list."""
 
     def __init__(
-        self, devices: Sequence[Device], launcher: preflight.Launcher, timeout_s: float
+        self,
+        devices: Sequence[Device],
+        launcher: preflight.Launcher,
+        timeout_s: float,
+        on_frame: Callable[[int, Reply], None] | None = None,
     ) -> None:
+        """`on_frame` is given each reply to a numbered frame, with its place, in another thread."""
         self._devices, self._timeout_s, self._here = devices, timeout_s, launcher.here
         self.boards = preflight.inspect(devices, launcher)
-        self._requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-        self._replies: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-        self._settled = False
+        self._on_frame = on_frame
+        self._replies: queue.SimpleQueue[tuple[int, Reply]] = queue.SimpleQueue()
+        local = [place + 1 for place, device in enumerate(devices) if not device.host]
+        self._channels = {rank: Channel(self._on_message) for rank in (GATEWAY, *local)}
+        self._posted, self._answered = itertools.count(), itertools.count()
+        self._checked_at = self._resumed_at = 0.0
+        self._failed = False
         with ExitStack() as stack:
             scratch = stack.enter_context(scratch_folder())
-            self._listener = _listen(scratch.folder)
+            self.folder, listener = scratch.folder, listen(scratch.folder)
             command, environment = mpirun_command(devices, self.boards, launcher, scratch.folder)
             self._process = _spawn(command, environment, scratch)
             stack.callback(self._end)
             assert self._process.stdout
             self._watch = Watch(self._process.stdout, devices, self.boards)
-            threading.Thread(target=self._relay, daemon=True).start()
+            threading.Thread(target=self._accept, args=(listener,), daemon=True).start()
             self._resources = stack.pop_all()
 
-    def _relay(self) -> None:
-        """The socket is served by threads, so that a stuck gateway cannot block the caller."""
+    def _accept(self, listener: socket.socket) -> None:
+        """Each caller first says its rank."""
+        awaited = len(self._channels)
+        with listener, suppress(OSError, EOFError):
+            while awaited and self._process.poll() is None:
+                with suppress(TimeoutError):
+                    connection = Connection(listener.accept()[0].detach())
+                    self._channels[connection.recv_bytes()[0]].attach(connection)
+                    awaited -= 1
 
-        def read(gateway: Connection) -> None:
-            with suppress(EOFError, OSError):
-                while True:
-                    self._replies.put(gateway.recv_bytes())
+    def _on_message(self, content: bytes) -> None:
+        place, reply = content[0] - 1, _DECODER.decode(memoryview(content)[1:])
+        next(self._answered)
+        if self._on_frame and reply.frame not in (None, Infer.WARM_UP):
+            self._on_frame(place, reply)
+        else:
+            self._replies.put((place, reply))
 
-        with self._listener, suppress(OSError):
-            while self._process.poll() is None:
-                with (
-                    suppress(TimeoutError),
-                    Connection(self._listener.accept()[0].detach()) as gateway,
-                ):
-                    reader = threading.Thread(target=read, args=(gateway,), daemon=True)
-                    reader.start()
-                    for request in iter(self._requests.get, b""):
-                        gateway.send_bytes(request)
-                    gateway.send_bytes(b"")
-                    reader.join()
-                    return
-
-    def _post(self, place: int, request: Request) -> None:
-        self._requests.put(bytes([place + 1]) + msgspec.msgpack.encode(request))
+    def post(self, place: int, request: Request) -> None:
+        next(self._posted)
+        channel = self._channels.get(place + 1, self._channels[GATEWAY])
+        channel.send(bytes([place + 1]) + msgspec.msgpack.encode(request))
 
     def deadlines_s(self, expected_s: float | None) -> tuple[float, float]:
         """How long a rank may be silent, and how long a request may take."""
         silence_s = self._timeout_s + SETUP_S * (expected_s is None)
         return silence_s, silence_s + max(self._timeout_s, 20 * (expected_s or 0))
 
+    def fault(self, since: float, expected_s: float | None) -> SplitplanError | None:
+        """What is wrong, if replies are awaited and none has come `since`. Call it often."""
+        now = time.monotonic()
+        if now - max(since, self._checked_at) > _SUSPENDED_S:
+            self._resumed_at = now  # it was this process that did not listen
+        self._checked_at, since = now, max(since, self._resumed_at)
+        silence_s, limit_s = self.deadlines_s(expected_s)
+        code = self._process.poll()
+        if code is not None or self._watch.has_long_lost_a_rank():
+            error: SplitplanError | None = self._watch.ending(code or 0)
+        else:
+            error = self._watch.silence(silence_s, since)
+        if not error and now - since > limit_s:
+            error = self._watch.stall(limit_s)
+        self._failed |= error is not None
+        return error
+
     def ask(
         self, requests: Mapping[int, Request], expected_s: float | None = None
     ) -> dict[int, Reply]:
         """Every device's reply. A step of set-up has no `expected_s`, and gets more patience."""
-        self._settled, start = False, time.monotonic()
+        start, replies = time.monotonic(), dict[int, Reply]()
         for place, request in requests.items():
-            self._post(place, request)
-        silence_s, limit_s = self.deadlines_s(expected_s)
-        replies: dict[int, Reply] = {}
+            self.post(place, request)
         while len(replies) < len(requests):
-            polled_at = time.monotonic()
             try:
-                content = self._replies.get(timeout=_POLL_S)
-                replies[content[0] - 1] = msgspec.msgpack.decode(
-                    memoryview(content)[1:], type=Reply
-                )
+                replies.update([self._replies.get(timeout=_POLL_S)])
             except queue.Empty:
-                if time.monotonic() - polled_at > _SUSPENDED_S:
-                    start = time.monotonic()  # it was this process that did not listen
-                code = self._process.poll()
-                if code is not None or self._watch.has_long_lost_a_rank():
-                    raise self._watch.ending(code or 0) from None
-                if error := self._watch.silence(silence_s, start):
+                if error := self.fault(start, expected_s):
                     raise error from None
-                if time.monotonic() - start > limit_s:
-                    raise self._watch.stall(limit_s) from None
-        self._settled = True
-        self._raise_refusal(replies)
+        self.raise_refusal(replies)
         return replies
 
-    def _raise_refusal(self, replies: Mapping[int, Reply]) -> None:
+    def raise_refusal(self, replies: Mapping[int, Reply]) -> None:
         refusals = {place: reply.refusal for place, reply in replies.items() if reply.refusal}
         if not refusals:
             return
@@ -201,11 +197,13 @@ class Job:
 
     def _end(self) -> None:
         try:
-            if self._settled:
-                for place in range(len(self._devices)):
-                    self._post(place, Stop())
-            self._requests.put(b"")
-            if self._settled:
+            settled = next(self._posted) == next(self._answered) and not self._failed
+            for place in range(len(self._devices)) if settled else ():
+                self.post(place, Stop())
+            self._channels[GATEWAY].send(b"")
+            for channel in self._channels.values():
+                channel.close()
+            if settled:
                 self._allow_grace()
             self._process.terminate()  # mpirun passes that on to the ranks on every host
             self._allow_grace()

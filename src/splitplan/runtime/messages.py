@@ -1,6 +1,6 @@
 """What the launcher asks of a rank, and what it hears back. Nothing is pickled."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import msgspec
 import numpy as np
@@ -14,7 +14,7 @@ GATEWAY = 0
 STATUS_MARK = "splitplan-status"
 HEARTBEAT_S = 0.25
 SOCKET_NAME = "socket"
-"""In the job's folder. The gateway reaches the launcher there."""
+"""In the job's folder. The gateway and local ranks reach the launcher there."""
 
 
 class Numbers(msgspec.Struct, tag=True):
@@ -63,12 +63,15 @@ class Load(msgspec.Struct, tag=True):
     ranks: dict[int, int]
     threads: int
     providers: tuple[Provider, ...] = ()
+    handover: str | None = None
 
 
 class Infer(msgspec.Struct, tag=True):
     """A rank that is cut off from the launcher ends itself after `patience_s`."""
 
+    WARM_UP: ClassVar[int] = -1
     frame: int
+    slot: int
     inputs: dict[str, Packed]
     patience_s: float
 

@@ -58,8 +58,10 @@ def mpirun_command(
     for flag, settings in (("--mca", mca), ("--prtemca", prte)):
         command += [word for key, value in settings.items() for word in (flag, key, str(value))]
     programs = [[here.python, "gateway", str(folder)]]
-    programs += [[board.python, "rank", "networked" if remote else "local"] for board in boards]
-    for name, board, (interpreter, module, argument) in zip(
+    for device, board in zip(devices, boards, strict=True):
+        line = [] if device.host else [str(folder)]
+        programs.append([board.python, "rank", "networked" if remote else "local", *line])
+    for name, board, (interpreter, module, *arguments) in zip(
         names, [here, *boards], programs, strict=True
     ):
         command += ["-n", "1", "--host", f"{name}:{len(names)}", "--wdir", "/"]
@@ -84,7 +86,7 @@ def mpirun_command(
             "-P",
             "-m",
             f"splitplan.runtime.{module}",
-            argument,
+            *arguments,
             ":",
         ]
     return command[:-1], environment

@@ -4,9 +4,11 @@ import os
 import re
 import statistics
 import sys
+import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import msgspec
@@ -16,9 +18,9 @@ from splitplan.engine import warm_up
 from splitplan.runtime import transport
 from splitplan.runtime.board import cores
 from splitplan.runtime.executor import Executor, Pump
-from splitplan.runtime.heartbeat import beating
+from splitplan.runtime.handover import Handover
+from splitplan.runtime.heartbeat import beating, fatal
 from splitplan.runtime.messages import (
-    GATEWAY,
     Chunk,
     Echo,
     Infer,
@@ -36,7 +38,7 @@ from splitplan.runtime.refusal import MODEL_ERRORS, refusal_of
 from splitplan.runtime.shard_cache import ShardCache
 from splitplan.runtime.timing import time_shards, time_wire
 
-_POLL_S = 0.0005
+_MEMORY_EVERY_S = 0.25
 _PROCESS = Path("/proc/self")
 
 
@@ -56,7 +58,7 @@ def _keep_apart(neighbours: MPI.Comm, threads: int) -> None:
 
 
 class _Rank:
-    def __init__(self, status: Status, *, networked: bool) -> None:
+    def __init__(self, status: Status, folder: str | None, *, networked: bool) -> None:
         self._status, self._devices = status, transport.WORLD.Split(0)
         self._neighbours = self._devices.Split_type(MPI.COMM_TYPE_SHARED)
         self._cache = ShardCache()
@@ -65,24 +67,30 @@ class _Rank:
         self._pump, self._networked = Pump(self._devices), networked
         warm_up()
         self._idle_bytes = _memory_bytes("VmRSS")
+        self._peak_bytes, self._weighed_at = self._idle_bytes, 0.0
+        self._line = transport.DirectLine(folder) if folder else transport.RelayedLine()
+        self._handover: Handover | None = None
+        self._workers: ThreadPoolExecutor | None = None
+        self._active: set[int] = set()
+        self._lock = threading.Lock()
 
     def serve(self) -> None:
-        while True:
-            while not (message := transport.poll()):
-                time.sleep(_POLL_S)
-            request = msgspec.msgpack.decode(message[1], type=Request)
-            del message
-            if isinstance(request, Stop):
-                self._pump.stop()
-                return
-            self._status.busy = True
-            if isinstance(request, Infer):
-                self._status.give_up_at = time.monotonic() + request.patience_s
-            reply = msgspec.msgpack.encode(self._answer(request))
-            self._status.busy = False
-            transport.send(reply, GATEWAY)
-            self._status.give_up_at = None
-            del request, reply
+        """With several frames in flight, each has a thread, and waits there for its rows."""
+        decoder = msgspec.msgpack.Decoder(Request)
+        while not isinstance(request := decoder.decode(self._line.receive()), Stop):
+            if not isinstance(request, Infer):
+                self._status.busy = True
+                reply = self._answer(request)
+                self._status.busy = False
+                self._line.send(msgspec.msgpack.encode(reply))
+            elif self._workers:
+                self._workers.submit(self._serve_frame, request)
+            else:
+                self._serve_frame(request)
+            del request
+        self._pump.stop()
+        if self._workers:
+            self._workers.shutdown()
 
     def _answer(self, request: Request) -> Reply:
         if isinstance(request, Offer):
@@ -95,8 +103,6 @@ class _Rank:
                 return self._load(request) if isinstance(request, Load) else self._time(request)
             except MODEL_ERRORS as error:
                 return Reply(refusal=refusal_of(error))
-        elif isinstance(request, Infer) and self._executor:
-            return self._infer(self._executor, request)
         elif isinstance(request, TimeWire):
             return Reply(prices_s=time_wire())
         elif isinstance(request, Echo):
@@ -106,6 +112,10 @@ class _Rank:
     def _load(self, request: Load) -> Reply:
         _keep_apart(self._neighbours, request.threads)
         self._executor = Executor(request, self._folder, self._devices, self._status)
+        if request.handover:
+            self._handover = Handover(Path(request.handover), request.manifest)
+        if self._executor.slots > 1:
+            self._workers = ThreadPoolExecutor(self._executor.slots)
         with suppress(OSError):
             (_PROCESS / "clear_refs").write_text("5")  # start the peak afresh, after loading
         return Reply()
@@ -127,16 +137,38 @@ class _Rank:
             times.append(time.perf_counter() - start)
         return statistics.median(times[1:]) / 2
 
-    def _infer(self, executor: Executor, request: Infer) -> Reply:
-        if self._networked:
-            self._pump.wanted.set()
-        inputs = {name: request.inputs.pop(name).unpack() for name in list(request.inputs)}
-        outcome = executor.infer(inputs)
-        self._pump.wanted.clear()
+    @contextmanager
+    def _in_flight(self, request: Infer) -> Iterator[None]:
+        with self._lock:
+            self._active.add(request.frame)
+            self._status.give_up_at = time.monotonic() + request.patience_s
+            if self._networked:
+                self._pump.wanted.set()
+        yield
+        with self._lock:
+            self._active.discard(request.frame)
+            if not self._active:
+                self._status.give_up_at = None
+                self._pump.wanted.clear()
+
+    def _serve_frame(self, request: Infer) -> None:
+        with fatal(self._status), self._in_flight(request):
+            self._line.send(msgspec.msgpack.encode(self._infer(request)))
+
+    def _infer(self, request: Infer) -> Reply:
+        assert self._executor
+        shared = self._handover.slots[request.slot] if self._handover else {}
+        inputs = {name: shared[name] for name in self._executor.inputs if name in shared}
+        inputs |= {name: request.inputs.pop(name).unpack() for name in list(request.inputs)}
+        outcome = self._executor.infer(request.slot, inputs)
+        for name in outcome.outputs.keys() & shared.keys():
+            shared[name][...] = outcome.outputs.pop(name)
+        if request.frame == Infer.WARM_UP or time.monotonic() > self._weighed_at + _MEMORY_EVERY_S:
+            self._peak_bytes, self._weighed_at = _memory_bytes("VmHWM"), time.monotonic()
         return Reply(
             frame=request.frame,
             refusal=outcome.refusal,
-            memory_bytes=_memory_bytes("VmHWM"),
+            memory_bytes=self._peak_bytes,
             idle_bytes=self._idle_bytes,
             outputs={name: pack(values) for name, values in outcome.outputs.items()},
             spans=outcome.spans,
@@ -144,10 +176,11 @@ class _Rank:
         )
 
 
-def main(*, networked: bool) -> None:
+def main(kind: str, folder: str | None = None) -> None:
+    """`folder` is the job's own, for a rank on the launcher's machine."""
     with beating(transport.WORLD.Get_rank()) as status:
-        _Rank(status, networked=networked).serve()
+        _Rank(status, folder, networked=kind == "networked").serve()
 
 
 if __name__ == "__main__":
-    main(networked="networked" in sys.argv)
+    main(*sys.argv[1:])

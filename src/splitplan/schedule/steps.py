@@ -82,12 +82,20 @@ class DeviceSteps(msgspec.Struct):
     steps: list[Step]
 
 
-class Manifest(msgspec.Struct):
+class Manifest(msgspec.Struct, omit_defaults=True):
+    """The steps of a plan's first lane. Any lane gives a frame's outputs."""
+
     format: int
     inputs: list[str]
     outputs: list[str]
     tensors: dict[str, TensorInfo]
     devices: list[DeviceSteps]
+    in_flight: int = 1
+    other_lanes: list["Manifest"] = []
+
+    @property
+    def lanes(self) -> list["Manifest"]:
+        return [self, *self.other_lanes]
 
 
 def shard_name(content: bytes) -> str:

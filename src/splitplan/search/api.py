@@ -17,6 +17,8 @@ from splitplan.graph.source import InputShape
 from splitplan.hardware.catalog import Catalog
 from splitplan.hardware.cluster import Cluster, cluster_from_flags
 from splitplan.hardware.cluster_file import load_cluster
+from splitplan.planning.goal import Aim, Goal
+from splitplan.planning.layout import Lane, Layout
 from splitplan.planning.plan_file import (
     Blueprint,
     ModelEntry,
@@ -31,9 +33,10 @@ from splitplan.schedule.wire import Wire
 from splitplan.search.baselines import LABELS, baseline_layouts
 from splitplan.search.cuts import even_layout
 from splitplan.search.search import best_layout
+from splitplan.search.streams import StreamSearch
 from splitplan.search.summary import Summary, summarise
 from splitplan.search.what_if import WhatIf, what_if
-from splitplan.units import format_size
+from splitplan.units import format_size, parse_duration_s
 
 STRATEGIES = ("best", "even", *LABELS)
 MAX_EFFORT = 1000
@@ -70,14 +73,15 @@ def load_plan(path: PathLike) -> Plan:
     """Open a saved plan and its model, and price it again."""
     blueprint = load_blueprint(path)
     simulator = Simulator(blueprint.workload, blueprint.cluster)
-    summary = summarise(
-        Path(blueprint.model.path).name,
-        simulator,
-        blueprint.layout,
-        baseline_layouts(simulator),
-        None,
-    )
-    return _with_warnings(Plan(**vars(summary), _blueprint=blueprint))
+    return _with_warnings(_priced(blueprint, simulator, baseline_layouts(simulator), None))
+
+
+def _priced(
+    blueprint: Blueprint, simulator: Simulator, baselines: dict[str, Layout], strategy: str | None
+) -> Plan:
+    name = Path(blueprint.model.path).name
+    summary = summarise(name, simulator, blueprint.lanes, blueprint.goal, baselines, strategy)
+    return Plan(**vars(summary), _blueprint=blueprint)
 
 
 def _with_warnings(result: Plan) -> Plan:
@@ -125,14 +129,37 @@ def plan_for(
     strategy: str = "best",
     effort: float = 1.0,
     progress: Progress | None = None,
+    goal: Goal | None = None,
 ) -> Plan:
-    simulator = Simulator(workload, cluster)
+    """The nearest plan, where none meets the goal."""
+    simulator, goal = Simulator(workload, cluster), goal or Goal()
     baselines = baseline_layouts(simulator)
     fixed = baselines | {"even": even_layout(workload, len(cluster.devices))}
-    layout = fixed.get(strategy) or best_layout(simulator, baselines.values(), effort, progress)
-    summary = summarise(Path(model.path).name, simulator, layout, baselines, strategy)
-    _refuse_overload(summary, strategy)
-    return Plan(**vars(summary), _blueprint=Blueprint(model, workload, cluster, layout))
+    if strategy in fixed:
+        lanes = [Lane(fixed[strategy])]
+    elif goal.streams:
+        lanes = [each.lane for each in StreamSearch(simulator, effort, progress).best(goal).lanes]
+    else:
+        lanes = [Lane(best_layout(simulator, baselines.values(), effort, progress))]
+    blueprint = Blueprint(model, workload, cluster, tuple(lanes), goal)
+    result = _priced(blueprint, simulator, baselines, strategy)
+    _refuse_overload(result, strategy)
+    return result
+
+
+class GoalMissed(NoFitError):
+    """No plan found meets the constraints. `nearest` is the one that comes closest."""
+
+    def __init__(self, misses: list[str], nearest: Plan) -> None:
+        super().__init__(" ".join(misses))
+        self.nearest = nearest
+
+
+def parse_goal(objective: str, max_latency: str | float | None, min_fps: float | None) -> Goal:
+    if min_fps is not None and not 0 < min_fps < math.inf:
+        raise InputError(f"--min-fps: {min_fps} is not more than zero.")
+    latency_s = None if max_latency is None else parse_duration_s(max_latency, "--max-latency")
+    return Goal(cast(Aim, choose(objective, get_args(Aim), "--objective")), latency_s, min_fps)
 
 
 def plan(
@@ -154,11 +181,15 @@ def plan(
     mean: Numbers = None,
     std: Numbers = None,
     fit: str | None = None,
+    objective: str = "latency",
+    max_latency: str | float | None = None,
+    min_fps: float | None = None,
 ) -> Plan:
     """Plan a network on `devices`, or on a `cluster` file. The arguments are the command's."""
     strategy = choose(strategy, STRATEGIES, "--strategy")
     if not 0 <= effort <= MAX_EFFORT:
         raise InputError(f"--effort: {effort} is not between 0 and {MAX_EFFORT}.")
+    goal = parse_goal(objective, max_latency, min_fps)
     flags = (bandwidth, link_latency, medium, memory)
     if devices is not None and cluster is None:
         members = cluster_from_flags(Catalog(models), devices, *flags)
@@ -174,4 +205,7 @@ def plan(
     graph, source = load_graph(model, input_shape, picture)
     hashes = source.sha256, source.weights_sha256()
     entry = ModelEntry(anchored(model, Path.cwd()), *hashes, model_input_shapes(graph), picture)
-    return _with_warnings(plan_for(entry, Workload(graph), members, strategy, effort, progress))
+    result = plan_for(entry, Workload(graph), members, strategy, effort, progress, goal)
+    if misses := goal.misses("predicted", _with_warnings(result).loaded_latency_s, result.fps):
+        raise GoalMissed(misses, result)
+    return result

@@ -21,7 +21,7 @@ _FUSED_ENDS = 5
 _LEADER_WINDOW = 32
 
 
-def _single_devices(simulator: Simulator) -> list[Layout]:
+def single_devices(simulator: Simulator) -> list[Layout]:
     """From the first node that needs the leader, the rest runs there."""
     workload, count = simulator.workload, len(simulator.cluster.devices)
     total, order = len(workload.graph.nodes), tuple(range(count))
@@ -79,7 +79,7 @@ def _fastest(simulator: Simulator, layouts: list[Layout]) -> Layout:
 def baseline_layouts(simulator: Simulator) -> dict[str, Layout]:
     workload, order = simulator.workload, useful_order(simulator)
     cuts, shares = natural_cuts(workload), by_speed(simulator, order)
-    singles = _single_devices(simulator)
+    singles = single_devices(simulator)
     blocks = Layout(
         shared_alike(workload, _two_convolution_cuts(workload, cuts), shares), order, True
     )

@@ -1,5 +1,7 @@
-"""A latency that no layout beats under the simulator."""
+"""A latency and a rate that no plan beats under the simulator."""
 
+import math
+from functools import lru_cache
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -40,6 +42,7 @@ class _Mask(NamedTuple):
         return None
 
 
+@lru_cache(2)
 def _work_that_matters(workload: Workload, way: Way) -> NDArray[np.float64]:
     """Each node's work in the rows that an output depends on. Strides and crops skip some."""
     graph, walk = workload.graph, Walk[Any](workload.recipes)
@@ -56,14 +59,25 @@ def _work_that_matters(workload: Workload, way: Way) -> NDArray[np.float64]:
     return work
 
 
-def lower_bound_s(simulator: Simulator) -> float:
+def _least_work(simulator: Simulator) -> float:
     """Weigh each device's busy time by its speed. Every row that matters is computed somewhere, so
-    the weighted sum is at least `work`, with each node on its cheapest device. Within a latency T,
-    the leader is busy for at most T, and any other device for T less a call and two link latencies.
-    """
-    speeds, calls_s = 1 / simulator.whole_s, simulator.prices[CALLS]
+    the weighted sum is at least this, with each node on its cheapest device."""
     by_way = [_work_that_matters(simulator.workload, way) for way in (Way.ROWS, Way.CHANNELS)]
-    work = (np.array(by_way) @ simulator.prices * speeds).min((0, 2)).sum()
+    return float((np.array(by_way) @ simulator.prices / simulator.whole_s).min((0, 2)).sum())
+
+
+def fps_bound(simulator: Simulator) -> float:
+    """The rate with every device busy on nothing but that work."""
+    speeds = 1 / simulator.whole_s
+    given_back = np.minimum(simulator.prices[CALLS], 0) @ speeds * len(simulator.graph.nodes)
+    work = _least_work(simulator) + given_back
+    return float(speeds.sum() / work) * (1 + 1e-9) if work > 0 else math.inf
+
+
+def lower_bound_s(simulator: Simulator) -> float:
+    """Within a latency T, the leader is busy for at most T, and any other device for T less a call
+    and two link latencies."""
+    speeds, calls_s, work = 1 / simulator.whole_s, simulator.prices[CALLS], _least_work(simulator)
     # A negative intercept gives time back with every call, and a device makes at most one a node.
     lost_s = np.where(calls_s < 0, calls_s * len(simulator.graph.nodes), calls_s)
     away = np.arange(len(speeds)) != LEADER

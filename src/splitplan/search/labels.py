@@ -52,7 +52,8 @@ def axis_label(workload: Workload, stage: Stage, regions: Regions) -> str:
     if not stage.shared:
         return UNSPLIT_LABEL
     split = [recipe for recipe, _ in regions.computed if recipe.cut]
-    if stage.way is Way.ROWS:
+    by_rows = workload.ways.placements[Way.ROWS]
+    if all(region.cut == by_rows[name].cut for name, region in regions.provided.items()):
         return _rows_or_tokens(workload, split, regions)
     readers = [index for name in regions.provided for index in workload.graph.readers[name]]
     if any(_is_attention(workload, index) for index in [*(r.index for r in split), *readers]):

@@ -18,3 +18,8 @@ Objective = Callable[[Metrics], Rank]
 
 def latency(metrics: Metrics) -> Rank:
     return Rank(metrics.overload, metrics.latency_s)
+
+
+def period(metrics: Metrics) -> Rank:
+    """The time between frames, with enough of them in flight."""
+    return Rank(metrics.overload, metrics.period_s())

@@ -239,6 +239,21 @@ def search(
     return min(found, key=lambda trial: objective(trial.metrics)).layout
 
 
+def refined(
+    simulator: Simulator,
+    cuts: Sequence[int],
+    seeds: Iterable[Layout],
+    effort: float,
+    objective: Objective,
+) -> Layout:
+    """The best of the seeds, after local moves alone."""
+    state = _Search(simulator, objective, int(effort * _STEPS_PER_DEVICE), None)
+    state.cuts = list(cuts)
+    best = min(map(state.trial, dict.fromkeys(seeds)), key=_score)
+    best = state.descend(best, state.spent + state.budget, [_Move.RECUT])
+    return best.layout._replace(stages=joined(state.workload, best.layout.stages))
+
+
 def best_layout(
     simulator: Simulator, baselines: Iterable[Layout], effort: float, progress: Progress | None
 ) -> Layout:

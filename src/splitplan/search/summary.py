@@ -2,22 +2,27 @@
 
 import math
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from splitplan.graph.picture import Picture, model_input_shapes
 from splitplan.hardware.cluster import thread_mismatches
 from splitplan.hardware.latency import TERMS
 from splitplan.operators.registry import type_of
-from splitplan.planning.layout import Layout
+from splitplan.planning.flow import Flow, energy_j, flow, limit, overloaded, peak, running
+from splitplan.planning.goal import Goal
+from splitplan.planning.layout import Lane, Layout
 from splitplan.planning.simulator import Outcome, Simulator
 from splitplan.planning.workload import Workload
 from splitplan.schedule.steps import Span
 from splitplan.search.baselines import LABELS
-from splitplan.search.bound import lower_bound_s
+from splitplan.search.bound import fps_bound, lower_bound_s
 from splitplan.search.labels import PlacementNote, axis_label, note_of
+from splitplan.search.streams import StreamSearch
 from splitplan.units import format_duration
 
 WORTHWHILE_SPEEDUP = 1.05
+WHOLE_FRAMES = "whole_frames"
 
 
 @dataclass(frozen=True)
@@ -50,12 +55,25 @@ class StageSummary:
 
 
 @dataclass(frozen=True)
+class LaneSummary:
+    """A group of devices that takes whole frames: `kind` is replica, pipeline, split or mixture."""
+
+    devices: list[str]
+    kind: str
+    fps: float
+    latency_s: float
+    in_flight: int
+    stages: list[StageSummary]
+
+
+@dataclass(frozen=True)
 class Baseline:
     name: str
     label: str
     latency_s: float
     speedup: float
     fits_memory: bool
+    fps: float
 
 
 @dataclass(frozen=True)
@@ -67,6 +85,8 @@ class BarrierNote:
 
 @dataclass(frozen=True, repr=False)
 class Summary:
+    """`latency_s` is the slowest lane's, for a frame alone. `stages` are the first lane's."""
+
     model: str
     input_shapes: dict[str, tuple[int, ...]]
     latency_s: float
@@ -86,8 +106,33 @@ class Summary:
     assumptions: list[str]
     wire: str
     image: Picture | None
+    objective: str
+    fps: float
+    fps_bound: float
+    fps_limit: str
+    loaded_latency_s: float
+    energy_j: float | None
+    lanes: list[LaneSummary]
+
+    @property
+    def streams(self) -> bool:
+        return self.objective == "throughput" or sum(lane.in_flight for lane in self.lanes) > 1
+
+    def rate_remark(self) -> str:
+        energy = f", at {self.energy_j:.3g} J a frame" if self.energy_j else ""
+        if self.streams:
+            return f"The rate is limited by {self.fps_limit}{energy}."
+        remark = f"One frame at a time, that is {self.fps:.3g} frames a second{energy}."
+        rival = self.baselines[-1]
+        if rival.fits_memory and rival.fps >= WORTHWHILE_SPEEDUP * self.fps:
+            remark += f" Whole frames on each device would give {rival.fps:.3g}: see --objective."
+        return remark
 
     def headline(self) -> str:
+        if self.streams:
+            gain = f"{self.fps / self.baselines[0].fps:.2f}× the best single device"
+            latency = format_duration(self.loaded_latency_s)
+            return f"Predicted {self.fps:.3g} frames a second, {gain}; each takes {latency}."
         gap = (
             f", {self.latency_s / self.lower_bound_s - 1:.0%} above the bound"
             if self.lower_bound_s
@@ -212,22 +257,28 @@ def _reason(
     return _fixed_reason(strategy, outcome, baselines[0], limits)
 
 
-def _devices(simulator: Simulator, outcome: Outcome) -> list[DeviceSummary]:
+def _devices(simulator: Simulator, result: Flow) -> list[DeviceSummary]:
+    """Times and bytes are for a frame that comes to the device."""
     summaries = []
     for index, device in enumerate(simulator.cluster.devices):
-        peak = simulator.memory.peak(index, outcome.lowered)
-        sent = [t.size_bytes for t in outcome.transfers if t.sender == index]
+        used = peak(simulator, result.lanes, index)
+        computes_s, sent = [], []
+        for outcome in (lane.outcome for lane in result.lanes):
+            computes_s.append(
+                sum(c.end_s - c.start_s for c in outcome.computes if c.device == index)
+            )
+            sent.append(sum(t.size_bytes for t in outcome.transfers if t.sender == index))
         summaries.append(
             DeviceSummary(
                 name=device.name,
                 model=device.model.name,
                 bandwidth_bps=device.bandwidth_bps,
-                compute_s=sum(c.end_s - c.start_s for c in outcome.computes if c.device == index),
-                sent_bytes=sum(sent),
-                peak_memory_bytes=peak.total,
-                weight_bytes=peak.weights,
-                activation_bytes=peak.activations,
-                buffer_bytes=peak.buffers,
+                compute_s=max(computes_s),
+                sent_bytes=max(sent),
+                peak_memory_bytes=used.total,
+                weight_bytes=used.weights,
+                activation_bytes=used.activations,
+                buffer_bytes=used.buffers,
                 memory_limit_bytes=device.memory_bytes,
             )
         )
@@ -266,44 +317,96 @@ def _barriers(workload: Workload) -> list[BarrierNote]:
     ]
 
 
+def _kind(layout: Layout) -> str:
+    users = {frozenset(i for i, rows in enumerate(s.rows) if rows) for s in layout.stages}
+    if not any(stage.shared for stage in layout.stages):
+        return "replica" if len(users) == 1 else "pipeline"
+    groups = [group for group in users if len(group) > 1]
+    return "mixture" if any(a.isdisjoint(b) for a in groups for b in groups) else "split"
+
+
+def _lanes(simulator: Simulator, result: Flow) -> list[LaneSummary]:
+    summaries = []
+    for (lane, outcome, _), fps in zip(result.lanes, result.lanes_fps, strict=True):
+        used = sorted({computed.device for computed in outcome.computes})
+        names = [simulator.cluster.devices[device].name for device in used]
+        stages = _stages(simulator, lane.layout, outcome)
+        kind = _kind(lane.layout)
+        summaries.append(LaneSummary(names, kind, fps, outcome.latency_s, lane.in_flight, stages))
+    return summaries
+
+
+def _baselines(simulator: Simulator, layouts: dict[str, Layout]) -> list[Baseline]:
+    flows = {name: flow([running(simulator, Lane(each))]) for name, each in layouts.items()}
+    flows[WHOLE_FRAMES] = StreamSearch(simulator, 0, None).whole_frames().flow
+    labels, single_s = (
+        LABELS | {WHOLE_FRAMES: "Whole frames on each device"},
+        _alone_s(flows["single"]),
+    )
+    return [
+        Baseline(
+            name,
+            labels[name],
+            _alone_s(result),
+            single_s / _alone_s(result) if _alone_s(result) else 1.0,
+            not overloaded(simulator, result.lanes),
+            result.fps,
+        )
+        for name, result in flows.items()
+    ]
+
+
+def _alone_s(result: Flow) -> float:
+    return max(lane.outcome.latency_s for lane in result.lanes)
+
+
 def summarise(
     model: str,
     simulator: Simulator,
-    layout: Layout,
+    lanes: Sequence[Lane],
+    goal: Goal,
     others: dict[str, Layout],
     strategy: str | None,
 ) -> Summary:
     """`strategy` is None for a saved plan, whose file does not say how it was found."""
-    graph, outcome = simulator.graph, simulator.run(layout)
-    outcomes = {name: simulator.run(other) for name, other in others.items()}
-    single_s = outcomes["single"].latency_s
-
-    def speedup(result: Outcome) -> float:
-        return single_s / result.latency_s if result.latency_s else 1.0
-
-    baselines = [
-        Baseline(name, LABELS[name], other.latency_s, speedup(other), not simulator.overload(other))
-        for name, other in outcomes.items()
-    ]
-    losses_s = _losses_s(simulator, layout, outcome)
+    graph, cluster, layout = simulator.graph, simulator.cluster, lanes[0].layout
+    result, baselines = (
+        flow([running(simulator, lane) for lane in lanes]),
+        _baselines(simulator, others),
+    )
+    outcome, latency_s, single_s = result.lanes[0].outcome, _alone_s(result), baselines[0].latency_s
+    losses_s, summaries = _losses_s(simulator, layout, outcome), _lanes(simulator, result)
+    if goal.streams and strategy in ("best", None):
+        reason = (
+            f"Its rate is {result.fps / fps_bound(simulator):.0%} of what the devices can compute."
+        )
+    else:
+        reason = _reason(simulator.workload, strategy, outcome, baselines[:-1], losses_s)
     return Summary(
         model=model,
         input_shapes=model_input_shapes(graph),
-        latency_s=outcome.latency_s,
+        latency_s=latency_s,
         single_device_s=single_s,
-        speedup=speedup(outcome),
+        speedup=single_s / latency_s if latency_s else 1.0,
         lower_bound_s=lower_bound_s(simulator),
         split_flops_fraction=_split_fraction(simulator, outcome),
-        reason=_reason(simulator.workload, strategy, outcome, baselines, losses_s),
+        reason=reason,
         losses_s=losses_s,
         baselines=baselines,
         order=layout.order,
-        stages=_stages(simulator, layout, outcome),
-        devices=_devices(simulator, outcome),
+        stages=summaries[0].stages,
+        devices=_devices(simulator, result),
         barriers=_barriers(simulator.workload),
-        timeline=outcome.timeline(),
+        timeline=[span for lane in result.lanes for span in lane.outcome.timeline()],
         wire=simulator.cluster.wire,
         image=graph.picture,
+        objective=goal.objective,
+        fps=result.fps,
+        fps_bound=fps_bound(simulator),
+        fps_limit=limit(cluster, result),
+        loaded_latency_s=result.loaded_latency_s,
+        energy_j=energy_j(cluster, result),
+        lanes=summaries,
         published_models=simulator.cluster.published_models,
         assumptions=thread_mismatches(simulator.cluster.devices) + _int8_assumptions(simulator),
     )

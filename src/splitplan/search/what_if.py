@@ -9,6 +9,7 @@ from splitplan.planning.simulator import Simulator
 from splitplan.progress import Progress
 from splitplan.search.baselines import baseline_layouts
 from splitplan.search.search import search
+from splitplan.search.streams import StreamSearch
 from splitplan.search.summary import WORTHWHILE_SPEEDUP
 
 _BANDWIDTHS_BPS = (1e6, 1e7, 3e7, 1e8, 3e8, 1e9, 1e10)
@@ -27,11 +28,20 @@ class Point:
 
 
 @dataclass(frozen=True)
+class Tradeoff:
+    """A plan on this cluster that no other beats on both. The latency is that at its full rate."""
+
+    latency_s: float
+    fps: float
+
+
+@dataclass(frozen=True)
 class WhatIf:
     by_devices: list[Point]
     by_bandwidth: list[Point]
     break_even_bandwidth_bps: float | None
     enough_devices: int | None
+    frontier: list[Tradeoff]
 
 
 def what_if(
@@ -88,4 +98,6 @@ def what_if(
             low, high = (low, middle) if pays(at_bandwidth(middle, [layout])[0]) else (middle, high)
     latencies = {p.devices: p.latency_s for p in by_devices if p.latency_s is not None}
     enough = (n for n, s in latencies.items() if s <= WORTHWHILE_SPEEDUP * min(latencies.values()))
-    return WhatIf(by_devices, by_bandwidth, high, next(enough, None))
+    flows = StreamSearch(simulator, effort, progress).frontier()
+    frontier = [Tradeoff(each.loaded_latency_s, each.fps) for each in flows]
+    return WhatIf(by_devices, by_bandwidth, high, next(enough, None), frontier)

@@ -1,0 +1,128 @@
+"""A job whose ranks have loaded a plan, and the frames that go to them and come back."""
+
+import time
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from typing import NamedTuple
+
+from splitplan.cutting.export import write_shards
+from splitplan.cutting.frames import Frame
+from splitplan.hardware.cluster import MAX_THREADS
+from splitplan.runtime.dispatch import Dispatch, Slot
+from splitplan.runtime.handover import Handover
+from splitplan.runtime.job import Job
+from splitplan.runtime.messages import Infer, Load, Reply, pack
+from splitplan.runtime.preflight import Launcher
+from splitplan.runtime.remarks import provider_warnings, thread_warnings
+from splitplan.runtime.scratch import scratch_folder
+from splitplan.schedule.steps import LEADER, Compute, shard_name
+from splitplan.search.api import Plan, blueprint_of
+
+_WARM_UP_FRAMES = 2
+_HANDOVER_NAME = "frames"
+
+
+class Settings(NamedTuple):
+    launcher: Launcher
+    threads: int | None
+    timeout_s: float
+
+
+class Crew:
+    """A device that the plan leaves idle gets no rank. The others are known by their places."""
+
+    def __init__(
+        self, plan: Plan, settings: Settings, on_reply: Callable[["Crew", int, Reply], None]
+    ) -> None:
+        blueprint, self.warm = blueprint_of(plan), False
+        with scratch_folder() as scratch, ExitStack() as undo:
+            manifest = write_shards(
+                blueprint, scratch.folder, lambda _, content: shard_name(content)
+            )
+            steps = [
+                [step for lane in manifest.lanes for step in lane.devices[d].steps]
+                for d in range(len(manifest.devices))
+            ]
+            used = [device for device, own in enumerate(steps) if own]
+            devices = [blueprint.cluster.devices[device] for device in used]
+            self.job = job = Job(
+                devices,
+                settings.launcher,
+                settings.timeout_s,
+                lambda *reply: on_reply(self, *reply),
+            )
+            undo.callback(job.close)
+            shards = {
+                place: [step.shard for step in steps[device] if isinstance(step, Compute)]
+                for place, device in enumerate(used)
+            }
+            self.sent_bytes = job.deliver(scratch.folder, shards)
+            shared = None if devices[LEADER].host else job.folder / _HANDOVER_NAME
+            self._handover = shared and Handover(shared, manifest, create=True)
+            threads = [
+                settings.threads
+                or device.threads
+                or min(device.model.threads or MAX_THREADS, job.fair_threads(place))
+                for place, device in enumerate(devices)
+            ]
+            places = {device: place for place, device in enumerate(used)}
+            self.loads = {
+                place: Load(
+                    manifest, device, places, threads[place], devices[place].named_providers
+                )
+                for device, place in places.items()
+            }
+            self.loads[LEADER].handover = shared and str(shared)
+            job.ask(self.loads)
+            undo.pop_all()
+        self.warnings = (
+            job.warnings + thread_warnings(devices, threads) + provider_warnings(devices)
+        )
+        self.places = [
+            [place for device, place in places.items() if lane.devices[device].steps]
+            for lane in manifest.lanes
+        ]
+        """Of each lane. The leader is in all."""
+        self.dispatch = Dispatch(
+            [lane.in_flight for lane in plan.lanes], [lane.latency_s for lane in plan.lanes]
+        )
+        self._outputs = manifest.outputs
+        transfer_s = 8 * blueprint.graph.frame_bytes / devices[LEADER].bandwidth_bps
+        self.expected_s = max(plan.loaded_latency_s, transfer_s)
+
+    def _shared(self, slot: Slot) -> Frame:
+        return self._handover.slots[slot.number] if self._handover else {}
+
+    def hold(self, frame: Frame, slot: Slot) -> Frame:
+        """The frame's one copy, where the leader will read it. The caller may reuse its arrays."""
+        shared = self._shared(slot)
+        for name in frame.keys() & shared.keys():
+            shared[name][...] = frame[name]
+        return {name: shared[name] if name in shared else v.copy() for name, v in frame.items()}
+
+    def requests(self, number: int, slot: Slot, held: Frame) -> dict[int, Infer]:
+        """The leader's comes last, so that the others are ready for its first rows."""
+        patience_s = 2 * self.job.deadlines_s(self.expected_s if self.warm else None)[1]
+        inputs = {name: pack(v) for name, v in held.items() if name not in self._shared(slot)}
+        return {
+            place: Infer(number, slot.number, inputs if place == LEADER else {}, patience_s)
+            for place in reversed(self.places[slot.lane])
+        }
+
+    def outputs(self, slot: Slot, replies: Mapping[int, Reply]) -> Frame:
+        self.job.raise_refusal(replies)
+        packed, shared = replies[LEADER].outputs, self._shared(slot)
+        return {
+            name: packed.pop(name).unpack() if name in packed else shared[name].copy()
+            for name in self._outputs
+        }
+
+    def warm_up(self, frame: Frame) -> None:
+        for slot in self.dispatch.first_slots:
+            for _ in range(_WARM_UP_FRAMES):
+                start_s = time.perf_counter()
+                self.job.ask(self.requests(Infer.WARM_UP, slot, self.hold(frame, slot)))
+                frame_s = time.perf_counter() - start_s
+            self.dispatch.timed(slot.lane, frame_s)
+            self.expected_s = max(self.expected_s, frame_s)
+        self.warm = True

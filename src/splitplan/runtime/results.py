@@ -1,0 +1,165 @@
+"""What a run measured, beside what its plan predicted."""
+
+import statistics
+from collections import Counter, deque
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from splitplan.errors import InputError
+from splitplan.runtime.messages import Load, Reply
+from splitplan.runtime.remarks import placement
+from splitplan.schedule.steps import LEADER, Span
+from splitplan.search.api import Plan, blueprint_of
+
+_KEPT_TIMES = 10_000
+_KEPT_TIMELINES = 101
+
+Replies = Mapping[int, Reply]
+
+
+@dataclass(frozen=True)
+class StageTiming:
+    """The time of the stage's slowest device."""
+
+    last_node: str
+    measured_s: float
+    predicted_s: float
+
+
+@dataclass(frozen=True)
+class DeviceTiming:
+    """Memory is counted beyond `idle_memory_bytes`, once the shards are loaded.
+
+    `host` is where the rank ran, and None for this machine. `providers` are those that the
+    device names; each of them started.
+    """
+
+    name: str
+    threads: int
+    compute_s: float
+    predicted_compute_s: float
+    wait_s: float
+    peak_memory_bytes: int | None
+    predicted_peak_memory_bytes: int
+    idle_memory_bytes: int | None
+    host: str | None
+    providers: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class RunResult:
+    """`latency_s` runs from the leader holding a frame to its holding the outputs.
+
+    It is the median of the last `timed_frames` of the `frames`. `placement` says where they ran.
+    `end_to_end_s` and `fps` are on the caller's clock.
+    """
+
+    latency_s: float
+    predicted_s: float
+    frames: int
+    stages: list[StageTiming]
+    devices: list[DeviceTiming]
+    timeline: list[Span]
+    shard_bytes_sent: int
+    failures: list[str]
+    warnings: list[str]
+    timed_frames: int
+    placement: str
+    end_to_end_s: float
+    end_to_end_p99_s: float
+    fps: float
+    predicted_fps: float
+
+
+def _seconds(spans: Sequence[Span], kind: str) -> float:
+    return sum(span.end_s - span.start_s for span in spans if span.kind == kind)
+
+
+def _slowest_s(spans: Sequence[Span], stage: int) -> float:
+    by_device = Counter[int]()
+    for span in spans:
+        if span.stage == stage:
+            by_device.update({span.device: span.end_s - span.start_s})
+    return float(max(by_device.values()))
+
+
+class Measurements:
+    """Of the frames since the ranks last started."""
+
+    def __init__(self, plan: Plan, loads: Mapping[int, Load]) -> None:
+        self._plan, self.loads = plan, loads
+        self._leader_s: deque[float] = deque(maxlen=_KEPT_TIMES)
+        self.end_to_end_s: deque[float] = deque(maxlen=_KEPT_TIMES)
+        self._recent = [deque[Replies](maxlen=_KEPT_TIMELINES) for _ in plan.lanes]
+        self._latest: dict[int, Reply] = {}
+        self.count, self._first_s, self._last_s = 0, float("inf"), 0.0
+
+    def add(self, lane: int, replies: Replies, start_s: float, end_s: float) -> None:
+        self.count += 1
+        self._first_s, self._last_s = min(self._first_s, start_s), end_s
+        self._leader_s.append(replies[LEADER].seconds)
+        self._recent[lane].append(replies)
+        self._latest.update(replies)
+
+    def _device(self, place: int, typical: Sequence[Replies]) -> DeviceTiming:
+        load, last = self.loads[place], self._latest.get(place, Reply())
+        predicted = self._plan.devices[load.device]
+        own = [replies[place].spans for replies in typical if place in replies]
+        spans = max(own, key=lambda spans: _seconds(spans, "compute"), default=[])
+        return DeviceTiming(
+            name=predicted.name,
+            threads=load.threads,
+            compute_s=_seconds(spans, "compute"),
+            predicted_compute_s=predicted.compute_s,
+            wait_s=_seconds(spans, "wait"),
+            peak_memory_bytes=last.memory_bytes and last.memory_bytes - (last.idle_bytes or 0),
+            predicted_peak_memory_bytes=predicted.peak_memory_bytes,
+            idle_memory_bytes=last.idle_bytes,
+            host=blueprint_of(self._plan).cluster.devices[load.device].host,
+        )
+
+    def _stages(self, lane: int, typical: Replies) -> list[StageTiming]:
+        measured = [span for reply in typical.values() for span in reply.spans]
+        own = {
+            self.loads[place].device
+            for place, reply in typical.items()
+            if _seconds(reply.spans, "compute")
+        }
+        predicted = [span for span in self._plan.timeline if span.device in own]
+        return [
+            StageTiming(stage.last_node, _slowest_s(measured, index), _slowest_s(predicted, index))
+            for index, stage in enumerate(self._plan.lanes[lane].stages)
+        ]
+
+    def result(
+        self, frames: int, sent_bytes: int, failures: list[str], warnings: list[str]
+    ) -> RunResult:
+        """The stages are those of the first lane that had a frame."""
+        if not self.end_to_end_s:
+            raise InputError("No frame has been run yet.")
+        typical = {
+            lane: sorted(recent, key=lambda replies: replies[LEADER].seconds)[len(recent) // 2]
+            for lane, recent in enumerate(self._recent)
+            if recent
+        }
+        members = blueprint_of(self._plan).cluster.devices
+        spans = (span for replies in typical.values() for r in replies.values() for span in r.spans)
+        return RunResult(
+            latency_s=statistics.median(self._leader_s),
+            predicted_s=self._plan.latency_s,
+            frames=frames,
+            stages=self._stages(*next(iter(typical.items()))),
+            devices=[self._device(place, list(typical.values())) for place in self.loads],
+            timeline=sorted(spans, key=lambda span: span.device),
+            shard_bytes_sent=sent_bytes,
+            failures=failures,
+            warnings=warnings,
+            timed_frames=len(self._leader_s),
+            placement=placement([members[load.device] for load in self.loads.values()]),
+            end_to_end_s=statistics.median(list(self.end_to_end_s)),
+            end_to_end_p99_s=float(np.percentile(list(self.end_to_end_s), 99)),
+            fps=self.count / (self._last_s - self._first_s),
+            predicted_fps=self._plan.fps,
+        )

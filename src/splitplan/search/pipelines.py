@@ -1,0 +1,88 @@
+"""Proposing a pipeline: consecutive parts of the network, one on each device.
+
+A dynamic programme in which a stage costs the larger of its compute and its transfers, as in PICO
+and PipeEdge. The simulator judges the result.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from splitplan.planning.layout import Layout, alone, fault, fitted, joined
+from splitplan.planning.memory import ACTIVATION_FACTOR, SHARD_BYTES, frame_bytes
+from splitplan.planning.simulator import Simulator, overload
+from splitplan.planning.work import CALLS
+from splitplan.schedule.steps import LEADER
+
+_MOST_CUTS = 400
+_OVERLOAD_PENALTY = 1e3
+_BUFFERED_FRAMES = 4
+
+
+class Pipelines:
+    """Arrays are by the cut at which a stage starts, and that at which it ends."""
+
+    def __init__(self, simulator: Simulator, cuts: Sequence[int]) -> None:
+        self._simulator, workload, graph = simulator, simulator.workload, simulator.graph
+        self._cuts = [0, *cuts[:-1][:: 1 + len(cuts) // _MOST_CUTS], cuts[-1]]
+        recipes = [workload.recipes.get(index, None) for index in range(len(graph.nodes))]
+        self._compute_s = self._between(
+            np.array([r.work.sum(0) for r in recipes]) @ simulator.prices
+        )
+        self._weights = self._between(np.array([sum(r.weight_bytes) for r in recipes]))
+        change = np.zeros(len(graph.nodes) + 2)
+        made = dict.fromkeys(graph.inputs, 0)
+        made |= {name: index for index, node in enumerate(graph.nodes, 1) for name in node.outputs}
+        for name, first in made.items():
+            tensor, last = graph.tensors[name], graph.last_use.get(name, -1)
+            size = tensor.size_bytes * simulator.carrier.shrinkage(name, tensor.dtype)
+            change[first] += size
+            change[max(first, last + 1)] -= size
+        live = change.cumsum()
+        self._live_bytes = live[self._cuts]
+        # A node's operands and its results are alive together.
+        working = np.maximum.reduceat(live[:-2] + live[1:-1], self._cuts[:-1])
+        later = np.arange(len(working)) >= np.arange(len(self._cuts))[:, None]
+        self._working = np.pad(np.maximum.accumulate(later * working, 1), [(0, 0), (1, 0)])
+
+    def _between(self, by_node: NDArray[np.float64]) -> NDArray[np.float64]:
+        totals = np.concatenate([np.zeros_like(by_node[:1]), by_node.cumsum(0)])[self._cuts]
+        return np.asarray(totals[None] - totals[:, None])
+
+    def _stage_s(self, device: int) -> NDArray[np.float64]:
+        simulator, member = self._simulator, self._simulator.cluster.devices[device]
+        link_s = self._live_bytes * 8 / member.bandwidth_bps
+        used = self._weights + ACTIVATION_FACTOR * self._working + SHARD_BYTES
+        if device == LEADER:  # the input is there already, and the outputs stay
+            link_s[[0, -1]] = 0
+            used = used + _BUFFERED_FRAMES * frame_bytes(simulator.graph)
+        else:
+            used = used + _BUFFERED_FRAMES * self._live_bytes[:, None]
+        compute_s = self._compute_s[..., device] + max(0, simulator.prices[CALLS, device])
+        seconds = np.maximum(compute_s, np.maximum(link_s[:, None], link_s))
+        if member.memory_bytes:
+            penalty_s = _OVERLOAD_PENALTY * simulator.whole_s.max()
+            seconds = seconds + penalty_s * overload(used, member.memory_bytes)
+        places = np.arange(len(self._cuts))
+        return np.where(
+            places[:, None] < places, seconds, np.where(places[:, None] == places, 0, np.inf)
+        )
+
+    def propose(self, devices: Sequence[int]) -> Layout:
+        """Through `devices` in this order. One that does not help gets no stage."""
+        workload, count = self._simulator.workload, len(self._simulator.cluster.devices)
+        period_s, choices = np.where(np.arange(len(self._cuts)) == 0, 0, np.inf), []
+        for device in devices:
+            options = np.maximum(period_s[:, None], self._stage_s(device))
+            choices.append(options.argmin(0))
+            period_s = options.min(0)
+        stages, end = [], len(self._cuts) - 1
+        for device, starts in zip(reversed(devices), reversed(choices), strict=True):
+            start, stop, end = self._cuts[starts[end]], self._cuts[end], int(starts[end])
+            if start < stop:
+                stage = fitted(workload, start, stop, alone(device, count))
+                if fault(workload, stage, LEADER):
+                    stage = fitted(workload, start, stop, alone(LEADER, count))
+                stages.append(stage)
+        return Layout(joined(workload, stages[::-1]), tuple(range(count)))
