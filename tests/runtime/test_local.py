@@ -50,7 +50,7 @@ def test_warm_ranks_listen_on_loopback_alone_and_a_death_is_named():
         with pytest.raises(splitplan.InputError, match="None"):
             runner.infer(None)
         assert runner.result().frames == 2
-        job = psutil.Process(runner._job._process.pid)
+        job = psutil.Process(runner._flights.crew.job._process.pid)
         family = [job, *job.children(recursive=True)]
         if "control port" not in " ".join(runner.result().warnings):
             routes = {Path(f"/proc/{p.pid}/net/fib_trie").read_text() for p in family}
@@ -68,7 +68,7 @@ def test_warm_ranks_listen_on_loopback_alone_and_a_death_is_named():
 def test_ranks_keep_to_separate_cores_where_their_threads_fit(crowded):
     allowed = psutil.Process().cpu_affinity()
     with splitplan.Runner(even(small_cnn(), 2), threads=cores() if crowded else 1) as runner:
-        family = psutil.Process(runner._job._process.pid).children(recursive=True)
+        family = psutil.Process(runner._flights.crew.job._process.pid).children(recursive=True)
         shares = [p.cpu_affinity() for p in family if not p.children() and "local" in p.cmdline()]
     assert sorted(shares) == ([allowed] * 2 if crowded else [allowed[::2], allowed[1::2]])
 

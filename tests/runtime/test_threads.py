@@ -10,6 +10,7 @@ from network import wait_until
 from ranks import even, find_rank, needs_linux
 
 import splitplan
+from splitplan.runtime.flights import Flights
 
 pytestmark = needs_linux
 NET = small_cnn()
@@ -63,17 +64,16 @@ def test_leaving_while_others_infer_ends_the_ranks_and_starts_none(expected):
     assert not runner.result().failures and find_rank(0) is None
 
 
-def test_the_answer_to_another_frame_is_never_returned(expected):
+def test_the_answer_to_another_frame_is_never_returned(expected, monkeypatch):
+    deliver, answers = Flights._on_reply, []
+
+    def stale_first(flights, *answer):
+        answers.append(answer)
+        for each in answers:
+            deliver(flights, *each)
+
+    monkeypatch.setattr(Flights, "_on_reply", stale_first)
     with splitplan.Runner(even(NET, 2)) as runner:
-        job = runner._job
-        ask, replies = job.ask, []
-
-        def stale(*arguments):
-            replies.append(ask(*arguments))
-            return replies[0]
-
-        job.ask = stale
-        runner.infer(FRAMES[0])
-        with pytest.raises(splitplan.SplitplanError, match="the answer to frame"):
-            runner.infer(FRAMES[1])
-        assert is_close(runner.infer(FRAMES[1]), expected[1])
+        for index in range(3):
+            assert is_close(runner.infer(FRAMES[index]), expected[index])
+    assert len(answers) >= 6

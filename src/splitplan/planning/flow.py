@@ -31,7 +31,8 @@ class Running(NamedTuple):
     @property
     def fps(self) -> float:
         """With the cluster to itself."""
-        return 1 / max(self.loads_s.max(), self.outcome.latency_s / self.lane.in_flight, 1e-12)
+        busiest_s = float(self.loads_s.max())
+        return 1 / max(busiest_s, float(self.outcome.latency_s) / self.lane.in_flight, 1e-12)
 
     @property
     def loaded_latency_s(self) -> float:

@@ -57,7 +57,8 @@ def show_run(result: RunResult, published_models: Sequence[str]) -> None:
     say(result.placement)
     say(headline(result), "bold")
     say(
-        f"On the leader {format_duration(result.latency_s)}; the plan's own devices are predicted to "
-        f"take {format_duration(result.predicted_s)}, at {result.predicted_fps:.3g} frames a second."
+        f"On the leader {format_duration(result.latency_s)}; the plan's own devices are predicted "
+        f"to take {format_duration(result.predicted_s)}, "
+        f"at {result.predicted_fps:.3g} frames a second."
     )
     say_basis(published_models)

@@ -72,7 +72,7 @@ class Crew:
                 )
                 for device, place in places.items()
             }
-            self.loads[LEADER].handover = shared and str(shared)
+            self.loads[LEADER].handover = str(shared) if shared else None
             job.ask(self.loads)
             undo.pop_all()
         self.warnings = (

@@ -13,7 +13,7 @@ from splitplan.runtime.remarks import placement
 from splitplan.schedule.steps import LEADER, Span
 from splitplan.search.api import Plan, blueprint_of
 
-_KEPT_TIMES = 10_000
+_KEPT_TIMES = 100_000
 _KEPT_TIMELINES = 101
 
 Replies = Mapping[int, Reply]
@@ -118,6 +118,7 @@ class Measurements:
             predicted_peak_memory_bytes=predicted.peak_memory_bytes,
             idle_memory_bytes=last.idle_bytes,
             host=blueprint_of(self._plan).cluster.devices[load.device].host,
+            providers=tuple(provider.name for provider in load.providers),
         )
 
     def _stages(self, lane: int, typical: Replies) -> list[StageTiming]:

@@ -66,7 +66,7 @@ class Runner:
         return self
 
     def __exit__(self, *raised: object) -> None:
-        """Frames in flight get their outputs, unless the program is ending. Those that wait do not."""
+        """Frames in flight get their outputs, unless the program is ending."""
         interrupted = any(isinstance(each, KeyboardInterrupt | SystemExit) for each in raised)
         self._flights.close(finish=not interrupted)
 
@@ -122,7 +122,7 @@ class Runner:
             room.release()
 
     def stream(self, frames: Iterable[FrameLike]) -> Iterator[Frame]:
-        """The outputs in the order of the frames. A bad frame raises, and `next` goes on after it."""
+        """Outputs in the frames' order. A bad frame raises, and `next` goes on after it."""
         return map(Future.result, self._futures(frames))
 
     def result(self) -> RunResult:
