@@ -1,6 +1,5 @@
 """A board is blamed, and planned around, only when it is at fault."""
 
-import signal
 from pathlib import Path
 
 import numpy as np
@@ -86,20 +85,30 @@ def test_a_board_that_runs_out_of_memory_is_at_fault():
             runner.infer(net.feeds["x"] + 2**27)
 
 
-@pytest.mark.parametrize("ending", [signal.SIGSTOP, signal.SIGKILL], ids=["stopped", "killed"])
 @pytest.mark.parametrize("part", ["gateway", "mpirun"])
-def test_the_launchers_own_processes_are_named(part, ending):
+def test_the_launchers_own_processes_are_named(part):
     net = small_cnn()
     with splitplan.Runner(even(net, 2), replan=True, timeout="2s") as runner:
         mpirun = find_mpirun()
         family = [mpirun, *mpirun.children(recursive=True)]
-        (find_rank(0) if part == "gateway" else mpirun).send_signal(ending)
+        (find_rank(0) if part == "gateway" else mpirun).kill()
         with pytest.raises(splitplan.SplitplanError, match=part) as caught:
             for _ in range(2000):  # ranks need no mpirun to finish a frame
                 runner.infer(net.feeds)
-                if part == "mpirun" and ending == signal.SIGSTOP:
-                    family[-1].suspend()
     assert not isinstance(caught.value, splitplan.DeviceError) and len(runner.plan.devices) == 2
+    wait_until(lambda: all(map(is_gone, family)), 20)
+
+
+@pytest.mark.parametrize("part", ["gateway", "mpirun"])
+def test_local_frames_need_neither_the_gateway_nor_mpirun(part):
+    net = small_cnn()
+    with splitplan.Runner(even(net, 2), replan=True, timeout="2s") as runner:
+        mpirun = find_mpirun()
+        family = [mpirun, *mpirun.children(recursive=True)]
+        (find_rank(0) if part == "gateway" else mpirun).suspend()
+        for _ in range(20):
+            runner.infer(net.feeds)
+        assert (runner.result().frames, runner.result().failures) == (20, [])
     wait_until(lambda: all(map(is_gone, family)), 20)
 
 

@@ -21,7 +21,9 @@ def test_on_a_free_link_the_rates_of_unequal_boards_add_up():
 def test_a_slow_link_limits_the_rate_to_what_the_leader_computes_and_can_send():
     found = plan(objective="throughput", bandwidth="10Mbit")
     sent_fps = 10e6 / (8 * 4 * 3 * 224 * 224)
-    assert 1 / found.single_device_s < found.fps <= 1 / found.single_device_s + sent_fps
+    assert (
+        1 / found.single_device_s < found.fps == pytest.approx(1 / found.single_device_s + sent_fps)
+    )
 
 
 def test_a_cap_on_latency_is_kept_at_the_full_rate():
@@ -39,8 +41,8 @@ def test_a_stream_plan_opens_as_it_was_saved_and_verifies():
 
 
 def test_the_command_fails_below_the_rate_that_is_asked_for(cli):
-    result = cli("plan resnet18 --devices Pi4B,Pi4B --effort 0.2 --min-fps 1000 --json")
-    assert result.exit_code == 1 and "--min-fps" in result.stderr
+    result = cli("plan resnet18 --devices Pi4B,Pi4B --effort 0.2 --min-fps 1000 --json", code=1)
+    assert "--min-fps" in result.stderr
 
 
 def test_an_idle_board_adds_to_a_frames_energy():
