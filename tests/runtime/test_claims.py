@@ -48,7 +48,9 @@ def test_after_a_new_plan_the_median_says_which_frames_it_covers(cli, net, monke
         calls.append(frame)
         if len(calls) % 10 == 4:
             find_rank(2).kill()
-        return submit(runner, frame, **options)
+        future = submit(runner, frame, **options)
+        future.result()  # so that none is in flight when the rank dies
+        return future
 
     monkeypatch.setattr(splitplan.Runner, "_submit", kill_before_the_fourth)
     line = "run plan.json --repeat 10 --threads 1 --replan --report r.html --json"
