@@ -160,6 +160,7 @@ class Executor:
                 span = Span("wait", device, start, clock() - origin, None, step.sender, step.band)
             else:
                 sends = [request for request in sends if not request.Test()]  # frees their bands
+                slot.encoded.clear()
                 with self._computing:
                     start = clock() - origin
                     self._compute(step, store, outcome)
