@@ -22,7 +22,7 @@ def against_threads(model):
             time.sleep(0.3)  # its threads spin on for a while
             for _ in range(FRAMES):
                 runner.infer(one.frame)
-        ours, theirs = runner.result().end_to_end_s, sorted(threaded)[ROUNDS // 2]
+        ours, theirs = runner.result().latency_s, sorted(threaded)[ROUNDS // 2]
     print(
         f"{model}: one thread {one.seconds() * 1e3:.0f} ms, two threads {theirs * 1e3:.0f} ms, "
         f"two ranks {ours * 1e3:.0f} ms: {theirs / ours:.0%} of their speed [target 80%]"
