@@ -116,7 +116,7 @@ class Watch:
         for status in failed:
             if status.at_fault:
                 return self._error(status.rank, str(status.error))
-        if cut_off := _NO_WAY_BACK.search(text):
+        if not self._started and (cut_off := _NO_WAY_BACK.search(text)):
             return _job_error(
                 f"host {cut_off[1]} answers SSH, but MPI's daemon there did not connect back to "
                 f"this machine. Look for a firewall, here too"
@@ -139,7 +139,8 @@ class Watch:
 
     def _lost_ranks(self, text: str) -> list[int]:
         """mpirun knows a host by either of its names."""
-        if not (lost := _LOST_NODE.search(text)):
+        # mpirun may also say of a daemon that dies in mid-run that it never reported back.
+        if not (lost := _LOST_NODE.search(text) or _NO_WAY_BACK.search(text)):
             return []
         return [
             rank
