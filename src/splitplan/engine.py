@@ -4,8 +4,7 @@ import ctypes
 import os
 import re
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
 
 from numpy.typing import NDArray
@@ -27,13 +26,10 @@ VERSION: str = onnxruntime.__version__
 onnxruntime.set_default_logger_severity(3)
 
 
-@contextmanager
-def _explained(lead: str = "ONNX Runtime refused the model: ") -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # its error types share no base of their own
-        cause = re.sub(r"\[ONNXRuntimeError\] : \d+ : ", "", " ".join(str(error).split()))
-        raise InputError(f"{lead}{cause[:400]}") from None
+def _explained(error: Exception, lead: str = "ONNX Runtime refused the model: ") -> InputError:
+    """The engine's error types share no base of their own, so its callers catch them all."""
+    cause = re.sub(r"\[ONNXRuntimeError\] : \d+ : ", "", " ".join(str(error).split()))
+    return InputError(f"{lead}{cause[:400]}")
 
 
 def _glibc(function: str, *arguments: int) -> None:
@@ -65,8 +61,10 @@ def available_providers() -> list[str]:
 def start_providers(providers: Sequence[Provider]) -> dict[str, list[str]]:
     """Start them on a tiny model, and return the options that each one reports."""
     model = onnxruntime.datasets.get_example("sigmoid.onnx")
-    with _explained(lead=""):
+    try:
         session = _open(model, onnxruntime.SessionOptions(), providers)
+    except Exception as error:
+        raise _explained(error, lead="") from None
     return {name: list(options) for name, options in session.get_provider_options().items()}
 
 
@@ -124,8 +122,10 @@ class Session:
             options.enable_cpu_mem_arena = options.enable_mem_pattern = False
             options.add_session_config_entry("session.force_spinning_stop", "1")
         load = _optimised if optimise else _plain
-        with _explained():
+        try:
             self.native = load(model, options, providers)
+        except Exception as error:
+            raise _explained(error) from None
         self.outputs: list[str] = [output.name for output in self.native.get_outputs()]
 
     def inputs(self) -> list[tuple[str, list[int], str]]:
@@ -136,6 +136,8 @@ class Session:
         ]
 
     def run(self, feeds: Feeds) -> list[NDArray[Any]]:
-        with _explained():
+        try:
             results: list[NDArray[Any]] = self.native.run(self.outputs, feeds)
+        except Exception as error:
+            raise _explained(error) from None
         return results

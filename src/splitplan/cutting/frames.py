@@ -185,7 +185,24 @@ def _frame(graph: Graph, given: FrameLike) -> Frame:
     }
 
 
+def _as_it_is(graph: Graph, given: FrameLike) -> Frame | None:
+    """A stream's frames mostly need nothing done, and the general way is long on cold caches."""
+    if type(given) is np.ndarray and len(graph.inputs) == 1:
+        given = {graph.inputs[0]: given}
+    if type(given) is not dict or len(given) != len(graph.inputs):
+        return None
+    for name in graph.inputs:
+        values, tensor = given.get(name), graph.tensors[name]
+        if type(values) is not np.ndarray or not values.flags.c_contiguous:
+            return None
+        if values.shape != tensor.shape or values.dtype != tensor.dtype or values.dtype.hasobject:
+            return None
+    return dict(given)
+
+
 def make_frame(graph: Graph, given: FrameLike) -> Frame:
+    if frame := _as_it_is(graph, given):
+        return frame
     try:
         return _frame(graph, given)
     except MemoryError:

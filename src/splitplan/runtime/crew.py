@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from typing import NamedTuple
 
+import numpy as np
+
 from splitplan.cutting.export import write_shards
 from splitplan.cutting.frames import Frame
 from splitplan.hardware.cluster import MAX_THREADS
@@ -89,25 +91,27 @@ class Crew:
         self._outputs = manifest.outputs
         transfer_s = 8 * blueprint.graph.frame_bytes / devices[LEADER].bandwidth_bps
         self.expected_s = max(plan.loaded_latency_s, transfer_s)
+        self._patience_s = 2 * job.deadlines_s(None)[1]
 
     def _shared(self, slot: Slot) -> Frame:
         return self._handover.slots[slot.number] if self._handover else {}
 
     def hold(self, frame: Frame, slot: Slot) -> Frame:
         """The frame's one copy, where the leader will read it. The caller may reuse its arrays."""
-        shared = self._shared(slot)
-        for name in frame.keys() & shared.keys():
-            shared[name][...] = frame[name]
-        return {name: shared[name] if name in shared else v.copy() for name, v in frame.items()}
+        shared, held = self._shared(slot), {}
+        for name, values in frame.items():
+            held[name] = shared[name] if name in shared else np.empty_like(values)
+            held[name][...] = values
+        return held
 
     def requests(self, number: int, slot: Slot, held: Frame) -> dict[int, Infer]:
-        """The leader's comes last, so that the others are ready for its first rows."""
-        patience_s = 2 * self.job.deadlines_s(self.expected_s if self.warm else None)[1]
-        inputs = {name: pack(v) for name, v in held.items() if name not in self._shared(slot)}
-        return {
-            place: Infer(number, slot.number, inputs if place == LEADER else {}, patience_s)
-            for place in reversed(self.places[slot.lane])
-        }
+        """The leader's comes first, since the others wait for its rows."""
+        shared, patience_s = self._shared(slot), self._patience_s
+        requests = dict.fromkeys(self.places[slot.lane], Infer(number, slot.number, {}, patience_s))
+        if not held.keys() <= shared.keys():
+            inputs = {name: pack(values) for name, values in held.items() if name not in shared}
+            requests[LEADER] = Infer(number, slot.number, inputs, patience_s)
+        return requests
 
     def outputs(self, slot: Slot, replies: Mapping[int, Reply]) -> Frame:
         self.job.raise_refusal(replies)
@@ -125,4 +129,4 @@ class Crew:
                 frame_s = time.perf_counter() - start_s
             self.dispatch.timed(slot.lane, frame_s)
             self.expected_s = max(self.expected_s, frame_s)
-        self.warm = True
+        self.warm, self._patience_s = True, 2 * self.job.deadlines_s(self.expected_s)[1]

@@ -2,11 +2,9 @@
 
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from mpi4py import MPI
@@ -22,7 +20,7 @@ from splitplan.schedule.steps import (
     Manifest,
     Receive,
     Send,
-    Span,
+    Step,
     last_reads,
 )
 from splitplan.schedule.store import Store
@@ -31,10 +29,6 @@ from splitplan.schedule.wire import Wire, decode, encode
 _PUMP_S = 0.001
 _EAGER_S, _IDLE_NAP_S, _BUSY_NAP_S = 0.001, 0.0002, 0.002
 _NOTHING = np.empty(0, np.uint8)
-
-
-def _bytes_of(values: NDArray[Any]) -> list[Any]:
-    return [values.reshape(-1).view(np.uint8), MPI.BYTE]
 
 
 class Pump:
@@ -60,43 +54,47 @@ class Pump:
 
 @dataclass
 class Outcome:
-    """One frame on one device, on a clock that starts when it is asked."""
+    """One frame on one device. `times_s` has each step's start and end, since it was asked."""
 
     outputs: Feeds = field(default_factory=dict)
     seconds: float = 0.0
-    spans: list[Span] = field(default_factory=list)
+    times_s: list[float] = field(default_factory=list)
     refusal: Refusal | None = None
 
-    @contextmanager
-    def noting_refusal(self) -> Iterator[None]:
-        try:
-            yield
-        except MODEL_ERRORS as error:
-            self.refusal = refusal_of(error)
+
+class _CutShort(Exception):
+    """A peer had a refusal, and sent an empty message in place of its rows."""
+
+
+class _Inbox(NamedTuple):
+    request: MPI.Prequest
+    values: NDArray[Any]
+    content: NDArray[np.uint8]
 
 
 class _Slot:
-    """One frame's place in a lane: this device's steps there, and buffers for what it is sent."""
+    """One frame's place in a lane: this device's steps there, and all that is made ready for them.
+
+    After each compute the caches are cold, and every line of Python between two costs dearly.
+    """
 
     def __init__(self, lane: Manifest, load: Load, devices: MPI.Comm, first_tag: int) -> None:
-        self.tensors, self.steps, self.first_tag = (
-            lane.tensors,
-            lane.devices[load.device].steps,
-            first_tag,
-        )
+        self.steps, self.first_tag = lane.devices[load.device].steps, first_tag
+        self.store, self.arrival = Store(lane.tensors), MPI.Status()
         self.outputs = lane.outputs if load.device == LEADER else []
-        self.receives: dict[int, tuple[MPI.Prequest, NDArray[Any]]] = {}
+        self.sends: list[MPI.Request] = []
         self.encoded: dict[tuple[Band, Wire], NDArray[Any]] = {}
+        self.inboxes: dict[int, _Inbox] = {}
         for step in self.steps:
             if isinstance(step, Receive):
                 info = lane.tensors[step.band.tensor]
                 # Of the exact size, since a band that would be spoilt is not encoded.
-                buffer = np.empty(info.band_shape(step.band), info.dtype)
+                values = np.empty(info.band_shape(step.band), info.dtype)
+                content = values.reshape(-1).view(np.uint8)
                 sender, tag = load.ranks[step.sender], first_tag + step.message
-                self.receives[step.message] = (
-                    devices.Recv_init(_bytes_of(buffer), sender, tag),
-                    buffer,
-                )
+                request = devices.Recv_init([content, MPI.BYTE], sender, tag)
+                self.inboxes[step.message] = _Inbox(request, values, content)
+        self.receives = [inbox.request for inbox in self.inboxes.values()]
         self.spent: list[list[str]] = [[] for _ in self.steps]
         for name, index in last_reads(self.steps).items():
             if name not in self.outputs:
@@ -141,78 +139,86 @@ class Executor:
             elif time.perf_counter() > eager_until:
                 time.sleep(_IDLE_NAP_S)
 
-    def infer(self, number: int, inputs: Feeds) -> Outcome:
-        """After a refusal it computes no more, and sends empty messages to free its peers."""
-        device, clock, slot = self._load.device, time.perf_counter, self._slots[number]
-        store, sends, outcome = Store(slot.tensors), list[MPI.Request](), Outcome()
-        with outcome.noting_refusal():
+    def infer(self, number: int, inputs: Feeds, rooms: Feeds) -> Outcome:
+        """An output that must be joined is joined in its array among `rooms`, if it has one."""
+        slot, outcome, origin = self._slots[number], Outcome(), time.perf_counter()
+        MPI.Prequest.Startall(slot.receives)
+        try:
             for name, values in inputs.items():
-                store.put(store.whole(name), values)
-        MPI.Prequest.Startall([request for request, _ in slot.receives.values()])
-        origin = clock()
-        for step, spent in zip(slot.steps, slot.spent, strict=True):
-            start = clock() - origin
-            if isinstance(step, Send):
-                sends.append(self._send(step, slot, store, outcome))
-                span = Span("send", device, start, clock() - origin, None, step.to, step.band)
-            elif isinstance(step, Receive):
-                self._receive(step, slot, store, outcome)
-                span = Span("wait", device, start, clock() - origin, None, step.sender, step.band)
-            else:
-                sends = [request for request in sends if not request.Test()]  # frees their bands
-                slot.encoded.clear()
-                with self._computing:
-                    start = clock() - origin
-                    self._compute(step, store, outcome)
-                span = Span("compute", device, start, clock() - origin, step.stage)
-            outcome.spans.append(span)
-            for name in spent:
-                store.drop(name)
-        if not outcome.refusal:
-            with outcome.noting_refusal():
-                outcome.outputs = {name: store.take(store.whole(name)) for name in slot.outputs}
-        outcome.seconds = clock() - origin
-        for send in sends:
-            self._wait(send)
+                slot.store.put(slot.store.whole(name), values)
+            self._take_steps(slot, origin, outcome.times_s)
+            for name in slot.outputs:
+                outcome.outputs[name] = slot.store.take(slot.store.whole(name), rooms.get(name))
+        except _CutShort as error:
+            outcome.refusal = Refusal(str(error), second_hand=True)
+        except MODEL_ERRORS as error:
+            outcome.refusal = refusal_of(error)
+        outcome.seconds = time.perf_counter() - origin
+        if outcome.refusal:
+            self._free_peers(slot, slot.steps[len(outcome.times_s) // 2 :])
+        while slot.sends:
+            self._wait(slot.sends.pop())
         slot.encoded.clear()
+        slot.store.clear()
         return outcome
 
-    def _send(self, step: Send, slot: _Slot, store: Store, outcome: Outcome) -> MPI.Request:
-        content = _NOTHING
-        if not outcome.refusal:
-            with outcome.noting_refusal():
-                if (step.band, step.wire) not in slot.encoded:
-                    slot.encoded[step.band, step.wire] = encode(step.wire, store.take(step.band))
-                content = slot.encoded[step.band, step.wire]
-        return self._devices.Isend(
-            _bytes_of(content), self._load.ranks[step.to], slot.first_tag + step.message
-        )
+    def _take_steps(self, slot: _Slot, origin: float, times_s: list[float]) -> None:
+        clock = time.perf_counter
+        for step, spent in zip(slot.steps, slot.spent, strict=True):
+            start = clock()
+            if isinstance(step, Send):
+                self._send(step, slot, self._encoded(step, slot))
+            elif isinstance(step, Receive):
+                slot.store.put(step.band, self._received(step, slot))
+            else:
+                slot.sends = [send for send in slot.sends if not send.Test()]  # frees their bands
+                slot.encoded.clear()
+                with self._computing:
+                    start = clock()
+                    self._compute(step, slot.store)
+            times_s += start - origin, clock() - origin
+            for name in spent:
+                slot.store.drop(name)
 
-    def _receive(self, step: Receive, slot: _Slot, store: Store, outcome: Outcome) -> None:
-        request, buffer = slot.receives[step.message]
-        arrival = MPI.Status()
+    def _free_peers(self, slot: _Slot, steps: list[Step]) -> None:
+        """After a refusal a device computes no more, and sends empty messages."""
+        self._status.busy = False
+        for step in steps:
+            if isinstance(step, Send):
+                self._send(step, slot, _NOTHING)
+            elif isinstance(step, Receive):
+                self._await(step, slot)
+
+    def _encoded(self, step: Send, slot: _Slot) -> NDArray[Any]:
+        if step.wire == "exact":
+            return slot.store.take(step.band)
+        if (step.band, step.wire) not in slot.encoded:
+            slot.encoded[step.band, step.wire] = encode(step.wire, slot.store.take(step.band))
+        return slot.encoded[step.band, step.wire]
+
+    def _send(self, step: Send, slot: _Slot, content: NDArray[Any]) -> None:
+        receiver, tag = self._load.ranks[step.to], slot.first_tag + step.message
+        slot.sends.append(self._devices.Isend([content, MPI.BYTE], receiver, tag))
+
+    def _await(self, step: Receive, slot: _Slot) -> _Inbox:
+        inbox = slot.inboxes[step.message]
         self._status.awaiting = self._load.ranks[step.sender] + 1
-        self._wait(request, arrival)
+        self._wait(inbox.request, slot.arrival)
         self._status.awaiting = None
-        if outcome.refusal:
-            return
-        content = buffer.reshape(-1).view(np.uint8)[: arrival.Get_count(MPI.BYTE)]
-        values = decode(step.wire, content, buffer.shape, buffer.dtype.name)
-        if values is None:
-            cause = f"Rows of {step.band.tensor} arrived short of their planned size."
-            outcome.refusal = Refusal(cause, second_hand=True)
-            return
-        with outcome.noting_refusal():
-            store.put(step.band, values)
+        return inbox
 
-    def _compute(self, step: Compute, store: Store, outcome: Outcome) -> None:
-        if outcome.refusal:
-            return
+    def _received(self, step: Receive, slot: _Slot) -> NDArray[Any]:
+        _, exact, content = self._await(step, slot)
+        if (size := slot.arrival.Get_count(MPI.BYTE)) == len(content):
+            return exact
+        values = decode(step.wire, content[:size], exact.shape, exact.dtype.name)
+        if values is None:
+            raise _CutShort(f"Rows of {step.band.tensor} arrived short of their planned size.")
+        return values
+
+    def _compute(self, step: Compute, store: Store) -> None:
         self._status.busy = True
-        with outcome.noting_refusal():
-            results = self._sessions[step.shard].run(
-                {band.tensor: store.take(band) for band in step.inputs}
-            )
-            for band, values in zip(step.outputs, results, strict=True):
-                store.put(band, values)
+        feeds = {band.tensor: store.take(band) for band in step.inputs}
+        for band, values in zip(step.outputs, self._sessions[step.shard].run(feeds), strict=True):
+            store.put(band, values)
         self._status.busy = False

@@ -5,9 +5,11 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+from typing import NamedTuple
+
+import msgspec
 
 from splitplan.cutting.frames import Frame, make_frame
 from splitplan.errors import DeviceError, InputError, NoFitError, SplitplanError
@@ -24,21 +26,27 @@ RETRY_S, _LONGEST_RETRY_S = 10.0, 300.0
 """How long a lost board is left alone. It doubles each time that the same board fails."""
 
 
-@dataclass
-class _Flight:
-    """Unless `timed`, the caller waits for it and times it on its own clock."""
+class Landing(NamedTuple):
+    """What became of a frame, and when it was handed over."""
 
+    outcome: Frame | BaseException
+    handed_s: float = 0.0
+
+
+Deliver = Callable[[Landing], None]
+
+
+class _Flight(msgspec.Struct):
     number: int
     frame: Frame
     handed_s: float
-    timed: bool
-    future: Future[Frame] = field(default_factory=Future)
-    slot: Slot = field(default=Slot(0, 0))
-    replies: dict[int, Reply] = field(default_factory=dict)
+    deliver: Deliver
+    slot: Slot
+    replies: dict[int, Reply] = {}
 
 
 class Flights:
-    """One lock guards all of this, and is held while ranks start. Futures end outside it."""
+    """One lock guards all of this, and is held while ranks start. Landings are told outside it."""
 
     def __init__(self, plan: Plan, settings: Settings, *, replan: bool) -> None:
         self.plan = self._original = plan
@@ -138,6 +146,9 @@ class Flights:
         self._failures.append(str(error))
 
     def _ready(self, frame: Frame) -> Crew:
+        if self.crew and self.crew.warm:
+            return self.crew
+
         def start_warm() -> None:
             self._start()
             if self.crew and not self.crew.warm:
@@ -159,17 +170,17 @@ class Flights:
         while self._grounded and (slot := crew.dispatch.take(time.perf_counter())):
             self._launch(crew, self._grounded.popleft(), slot)
 
-    def submit(self, frame: Frame, prepared_s: float, *, timed: bool) -> Future[Frame]:
+    def submit(self, frame: Frame, prepared_s: float, deliver: Deliver) -> None:
         """`prepared_s` is the time that the frame has taken already."""
         with self._changed:
             while self._open:
                 if not (self._grounded or self._draining):
                     crew = self._ready(frame)
                     if slot := crew.dispatch.take(now_s := time.perf_counter()):
-                        flight = _Flight(next(self._numbers), frame, now_s - prepared_s, timed)
-                        flight.future.set_running_or_notify_cancel()
-                        self._launch(crew, flight, slot)
-                        return flight.future
+                        flight = _Flight(
+                            next(self._numbers), frame, now_s - prepared_s, deliver, slot
+                        )
+                        return self._launch(crew, flight, slot)
                 self._changed.wait()
         raise InputError("Use a Runner inside `with`, which starts and ends its ranks.")
 
@@ -191,10 +202,7 @@ class Flights:
             crew.dispatch.give_back(flight.slot, time.perf_counter())
             self._launch_grounded(crew)
             self._changed.notify_all()
-        if isinstance(outcome, SplitplanError):
-            flight.future.set_exception(outcome)
-        else:
-            flight.future.set_result(outcome)
+        flight.deliver(Landing(outcome, flight.handed_s))
 
     def _measure(self, crew: Crew, flight: _Flight) -> None:
         now_s = time.perf_counter()
@@ -202,8 +210,6 @@ class Flights:
             self.measurements = Measurements(self.plan, crew.loads)
         self._frames += 1
         self.measurements.add(flight.slot.lane, flight.replies, flight.handed_s, now_s)
-        if flight.timed:
-            self.measurements.end_to_end_s.append(now_s - flight.handed_s)
 
     def _recover(self, error: SplitplanError) -> None:
         self._stop()
@@ -259,4 +265,4 @@ class Flights:
 
 def _fail(flights: list[_Flight], error: BaseException) -> None:
     for flight in flights:
-        flight.future.set_exception(error)
+        flight.deliver(Landing(error))

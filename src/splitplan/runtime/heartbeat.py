@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import NoReturn
 
 import msgspec
 
@@ -31,25 +32,23 @@ def _beat(status: Status) -> None:
     os._exit(1)  # nobody is left to end this rank, or nobody can reach it
 
 
-@contextmanager
-def fatal(status: Status) -> Iterator[None]:
-    """An exception inside is reported, and ends the process."""
-    try:
-        yield
-    except Exception as error:
-        status.at_fault = isinstance(error, _OF_THE_MACHINE)
-        if isinstance(error, MemoryError):
-            status.error = "it ran out of memory"
-        else:
-            status.error = str(error).rstrip(".") or type(error).__name__
-        _report(status)
-        time.sleep(HEARTBEAT_S)
-        os._exit(1)
+def die_of(error: Exception, status: Status) -> NoReturn:
+    """Report it, and end the process."""
+    status.at_fault = isinstance(error, _OF_THE_MACHINE)
+    if isinstance(error, MemoryError):
+        status.error = "it ran out of memory"
+    else:
+        status.error = str(error).rstrip(".") or type(error).__name__
+    _report(status)
+    time.sleep(HEARTBEAT_S)
+    os._exit(1)
 
 
 @contextmanager
 def beating(rank: int) -> Iterator[Status]:
     status = Status(rank)
     threading.Thread(target=_beat, args=(status,), daemon=True).start()
-    with fatal(status):
+    try:
         yield status
+    except Exception as error:
+        die_of(error, status)

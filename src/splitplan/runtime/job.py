@@ -4,13 +4,11 @@ import itertools
 import os
 import queue
 import signal
-import socket
 import subprocess
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
-from multiprocessing.connection import Connection
 from pathlib import Path
 
 import msgspec
@@ -18,7 +16,7 @@ import msgspec
 from splitplan.errors import SplitplanError
 from splitplan.hardware.cluster import Device
 from splitplan.runtime import preflight
-from splitplan.runtime.channel import Channel, listen
+from splitplan.runtime.channel import Channel, listen, serve
 from splitplan.runtime.messages import GATEWAY, Chunk, Infer, Offer, Reply, Request, Stop
 from splitplan.runtime.mpirun import mpirun_command
 from splitplan.runtime.refusal import Refused
@@ -67,7 +65,7 @@ class Job:
         self._on_frame = on_frame
         self._replies: queue.SimpleQueue[tuple[int, Reply]] = queue.SimpleQueue()
         local = [place + 1 for place, device in enumerate(devices) if not device.host]
-        self._channels = {rank: Channel(self._on_message) for rank in (GATEWAY, *local)}
+        self._channels = {rank: Channel() for rank in (GATEWAY, *local)}
         self._posted, self._answered = itertools.count(), itertools.count()
         self._checked_at = self._resumed_at = 0.0
         self._failed = False
@@ -79,18 +77,12 @@ class Job:
             stack.callback(self._end)
             assert self._process.stdout
             self._watch = Watch(self._process.stdout, devices, self.boards)
-            threading.Thread(target=self._accept, args=(listener,), daemon=True).start()
+            duties = listener, self._channels, self._on_message, self._lives
+            threading.Thread(target=serve, args=duties, daemon=True).start()
             self._resources = stack.pop_all()
 
-    def _accept(self, listener: socket.socket) -> None:
-        """Each caller first says its rank."""
-        awaited = len(self._channels)
-        with listener, suppress(OSError, EOFError):
-            while awaited and self._process.poll() is None:
-                with suppress(TimeoutError):
-                    connection = Connection(listener.accept()[0].detach())
-                    self._channels[connection.recv_bytes()[0]].attach(connection)
-                    awaited -= 1
+    def _lives(self) -> bool:
+        return self._process.poll() is None
 
     def _on_message(self, content: bytes) -> None:
         place, reply = content[0] - 1, _DECODER.decode(memoryview(content)[1:])

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from splitplan.providers import Provider
-from splitplan.schedule.steps import Manifest, Span
+from splitplan.schedule.steps import Manifest
 
 GATEWAY = 0
 """The rank on the launching machine. Devices have the ranks after it."""
@@ -108,13 +108,13 @@ class Refusal(msgspec.Struct):
 
 
 class Reply(msgspec.Struct, omit_defaults=True):
-    """`frame` is the number of the `Infer` that this answers."""
+    """`frame` numbers the `Infer` that this answers. `times_s` has each step's start and end."""
 
     frame: int | None = None
     refusal: Refusal | None = None
     missing: list[str] = []
     outputs: dict[str, Packed] = {}
-    spans: list[Span] = []
+    times_s: list[float] = []
     seconds: float = 0.0
     rounds: list[list[float]] = []
     prices_s: dict[str, float] = {}

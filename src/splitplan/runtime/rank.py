@@ -6,9 +6,9 @@ import statistics
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -19,7 +19,7 @@ from splitplan.runtime import transport
 from splitplan.runtime.board import cores
 from splitplan.runtime.executor import Executor, Pump
 from splitplan.runtime.handover import Handover
-from splitplan.runtime.heartbeat import beating, fatal
+from splitplan.runtime.heartbeat import beating, die_of
 from splitplan.runtime.messages import (
     Chunk,
     Echo,
@@ -57,6 +57,13 @@ def _keep_apart(neighbours: MPI.Comm, threads: int) -> None:
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[place::count])
 
 
+def _give_way() -> None:
+    """A rank that wakes must not take the core from the launcher, which has others to wake."""
+    if sys.platform == "linux":
+        with suppress(OSError):
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+
+
 class _Rank:
     def __init__(self, status: Status, folder: str | None, *, networked: bool) -> None:
         self._status, self._devices = status, transport.WORLD.Split(0)
@@ -71,7 +78,7 @@ class _Rank:
         self._line = transport.DirectLine(folder) if folder else transport.RelayedLine()
         self._handover: Handover | None = None
         self._workers: ThreadPoolExecutor | None = None
-        self._active: set[int] = set()
+        self._active = 0
         self._lock = threading.Lock()
 
     def serve(self) -> None:
@@ -111,6 +118,8 @@ class _Rank:
 
     def _load(self, request: Load) -> Reply:
         _keep_apart(self._neighbours, request.threads)
+        if isinstance(self._line, transport.DirectLine):
+            _give_way()
         self._executor = Executor(request, self._folder, self._devices, self._status)
         if request.handover:
             self._handover = Handover(Path(request.handover), request.manifest)
@@ -137,32 +146,31 @@ class _Rank:
             times.append(time.perf_counter() - start)
         return statistics.median(times[1:]) / 2
 
-    @contextmanager
-    def _in_flight(self, request: Infer) -> Iterator[None]:
+    def _serve_frame(self, request: Infer) -> None:
         with self._lock:
-            self._active.add(request.frame)
+            self._active += 1
             self._status.give_up_at = time.monotonic() + request.patience_s
             if self._networked:
                 self._pump.wanted.set()
-        yield
+        try:
+            self._line.send(msgspec.msgpack.encode(self._infer(request)))
+        except Exception as error:  # a worker's would otherwise go unnoticed
+            die_of(error, self._status)
         with self._lock:
-            self._active.discard(request.frame)
+            self._active -= 1
             if not self._active:
                 self._status.give_up_at = None
                 self._pump.wanted.clear()
-
-    def _serve_frame(self, request: Infer) -> None:
-        with fatal(self._status), self._in_flight(request):
-            self._line.send(msgspec.msgpack.encode(self._infer(request)))
 
     def _infer(self, request: Infer) -> Reply:
         assert self._executor
         shared = self._handover.slots[request.slot] if self._handover else {}
         inputs = {name: shared[name] for name in self._executor.inputs if name in shared}
         inputs |= {name: request.inputs.pop(name).unpack() for name in list(request.inputs)}
-        outcome = self._executor.infer(request.slot, inputs)
+        outcome = self._executor.infer(request.slot, inputs, shared)
         for name in outcome.outputs.keys() & shared.keys():
-            shared[name][...] = outcome.outputs.pop(name)
+            if (values := outcome.outputs.pop(name)) is not shared[name]:
+                shared[name][...] = values
         if request.frame == Infer.WARM_UP or time.monotonic() > self._weighed_at + _MEMORY_EVERY_S:
             self._peak_bytes, self._weighed_at = _memory_bytes("VmHWM"), time.monotonic()
         return Reply(
@@ -171,7 +179,7 @@ class _Rank:
             memory_bytes=self._peak_bytes,
             idle_bytes=self._idle_bytes,
             outputs={name: pack(values) for name, values in outcome.outputs.items()},
-            spans=outcome.spans,
+            times_s=outcome.times_s,
             seconds=outcome.seconds,
         )
 

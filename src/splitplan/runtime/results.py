@@ -10,13 +10,14 @@ import numpy as np
 from splitplan.errors import InputError
 from splitplan.runtime.messages import Load, Reply
 from splitplan.runtime.remarks import placement
-from splitplan.schedule.steps import LEADER, Span
+from splitplan.schedule.steps import LEADER, Receive, Send, Span
 from splitplan.search.api import Plan, blueprint_of
 
 _KEPT_TIMES = 100_000
 _KEPT_TIMELINES = 101
 
 Replies = Mapping[int, Reply]
+Timelines = Mapping[int, list[Span]]
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,19 @@ class RunResult:
     predicted_fps: float
 
 
+def _spans(load: Load, lane: int, reply: Reply) -> list[Span]:
+    spans, device = [], load.device
+    steps = load.manifest.lanes[lane].devices[device].steps
+    for step, start_s, end_s in zip(steps, reply.times_s[::2], reply.times_s[1::2], strict=True):
+        if isinstance(step, Send):
+            spans.append(Span("send", device, start_s, end_s, None, step.to, step.band))
+        elif isinstance(step, Receive):
+            spans.append(Span("wait", device, start_s, end_s, None, step.sender, step.band))
+        else:
+            spans.append(Span("compute", device, start_s, end_s, step.stage))
+    return spans
+
+
 def _seconds(spans: Sequence[Span], kind: str) -> float:
     return sum(span.end_s - span.start_s for span in spans if span.kind == kind)
 
@@ -103,10 +117,16 @@ class Measurements:
         self._recent[lane].append(replies)
         self._latest.update(replies)
 
-    def _device(self, place: int, typical: Sequence[Replies]) -> DeviceTiming:
+    def _typical(self, lane: int) -> Timelines:
+        """Of the lane's recent frames, the median one."""
+        recent = sorted(self._recent[lane], key=lambda replies: replies[LEADER].seconds)
+        replies = recent[len(recent) // 2]
+        return {place: _spans(self.loads[place], lane, replies[place]) for place in replies}
+
+    def _device(self, place: int, typical: Sequence[Timelines]) -> DeviceTiming:
         load, last = self.loads[place], self._latest.get(place, Reply())
         predicted = self._plan.devices[load.device]
-        own = [replies[place].spans for replies in typical if place in replies]
+        own = [timelines[place] for timelines in typical if place in timelines]
         spans = max(own, key=lambda spans: _seconds(spans, "compute"), default=[])
         return DeviceTiming(
             name=predicted.name,
@@ -121,13 +141,9 @@ class Measurements:
             providers=tuple(provider.name for provider in load.providers),
         )
 
-    def _stages(self, lane: int, typical: Replies) -> list[StageTiming]:
-        measured = [span for reply in typical.values() for span in reply.spans]
-        own = {
-            self.loads[place].device
-            for place, reply in typical.items()
-            if _seconds(reply.spans, "compute")
-        }
+    def _stages(self, lane: int, typical: Timelines) -> list[StageTiming]:
+        measured = [span for spans in typical.values() for span in spans]
+        own = {span.device for span in measured if span.kind == "compute"}
         predicted = [span for span in self._plan.timeline if span.device in own]
         return [
             StageTiming(stage.last_node, _slowest_s(measured, index), _slowest_s(predicted, index))
@@ -140,13 +156,9 @@ class Measurements:
         """The stages are those of the first lane that had a frame."""
         if not self.end_to_end_s:
             raise InputError("No frame has been run yet.")
-        typical = {
-            lane: sorted(recent, key=lambda replies: replies[LEADER].seconds)[len(recent) // 2]
-            for lane, recent in enumerate(self._recent)
-            if recent
-        }
+        typical = {lane: self._typical(lane) for lane, recent in enumerate(self._recent) if recent}
         members = blueprint_of(self._plan).cluster.devices
-        spans = (span for replies in typical.values() for r in replies.values() for span in r.spans)
+        spans = (span for lane in typical.values() for own in lane.values() for span in own)
         return RunResult(
             latency_s=statistics.median(self._leader_s),
             predicted_s=self._plan.latency_s,

@@ -14,7 +14,7 @@ from splitplan.files import PathLike
 from splitplan.hardware.cluster import check_threads
 from splitplan.runtime import preflight
 from splitplan.runtime.crew import Settings
-from splitplan.runtime.flights import Flights
+from splitplan.runtime.flights import Deliver, Flights, Landing
 from splitplan.runtime.refusal import Refused
 from splitplan.runtime.results import RunResult
 from splitplan.search.api import Plan, blueprint_of, load_plan
@@ -70,29 +70,45 @@ class Runner:
         interrupted = any(isinstance(each, KeyboardInterrupt | SystemExit) for each in raised)
         self._flights.close(finish=not interrupted)
 
-    def _submit(self, frame: FrameLike, *, timed: bool) -> Future[Frame]:
+    def _hand_over(self, frame: FrameLike, deliver: Deliver) -> None:
         start_s = time.perf_counter()
         try:
             if frame is None:  # what a failed camera read gives
                 raise InputError("The frame is None.")
             inputs = make_frame(self._graph, frame)
         except InputError as error:
-            return _failed(error)
+            return deliver(Landing(error))
         try:
-            return self._flights.submit(inputs, time.perf_counter() - start_s, timed=timed)
+            self._flights.submit(inputs, time.perf_counter() - start_s, deliver)
         except Refused as error:
-            return _failed(error)
+            deliver(Landing(error))
+
+    def _collect(self, landing: Landing) -> Frame:
+        """The caller's clock stops here."""
+        if isinstance(landing.outcome, BaseException):
+            raise landing.outcome
+        self._flights.measurements.end_to_end_s.append(time.perf_counter() - landing.handed_s)
+        return landing.outcome
 
     def submit(self, frame: FrameLike) -> Future[Frame]:
         """A future of what `infer` returns. It blocks while all the frames in flight are taken."""
-        return self._submit(frame, timed=True)
+        future: Future[Frame] = Future()
+        future.set_running_or_notify_cancel()
+
+        def deliver(landing: Landing) -> None:
+            try:
+                future.set_result(self._collect(landing))
+            except BaseException as error:
+                future.set_exception(error)
+
+        self._hand_over(frame, deliver)
+        return future
 
     def infer(self, frame: FrameLike) -> Frame:
         """The outputs by name, for an array, a mapping of arrays, or a file."""
-        start_s = time.perf_counter()
-        outputs = self._submit(frame, timed=False).result()
-        self._flights.measurements.end_to_end_s.append(time.perf_counter() - start_s)
-        return outputs
+        box: queue.SimpleQueue[Landing] = queue.SimpleQueue()  # far less work than a future
+        self._hand_over(frame, box.put)
+        return self._collect(box.get())
 
     def _futures(self, frames: Iterable[FrameLike]) -> Iterator[Future[Frame]]:
         """A thread takes the frames, so that a slow source does not hold finished outputs back."""

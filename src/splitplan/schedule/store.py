@@ -1,13 +1,13 @@
 """The rows that one device holds. `verify` and `run` both keep their tensors here."""
 
 from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from splitplan.errors import SplitplanError
-from splitplan.schedule.arrays import joined, rows_of
+from splitplan.schedule.arrays import Picker, joined, picker
 from splitplan.schedule.steps import Across, Band, TensorInfo
 from splitplan.units import format_shape
 
@@ -56,30 +56,46 @@ def _contains(outer: Across | None, inner: Across | None) -> bool:
     return alike and outer.start <= inner.start and inner.stop <= outer.stop
 
 
-def _narrowed(values: NDArray[Any], held: Across | None, wanted: Across | None) -> NDArray[Any]:
+def _narrowing(held: Across | None, wanted: Across | None) -> list[Picker]:
     if wanted is None or wanted == held:
-        return values
+        return []
     first = held.start if held else 0
-    return rows_of(values, wanted.axis, wanted.groups, wanted.start - first, wanted.stop - first)
+    return [picker(wanted.axis, wanted.groups, wanted.start - first, wanted.stop - first)]
+
+
+class _Gathering(NamedTuple):
+    """How a band is made: what is picked from each piece, and then from their join."""
+
+    parts: list[tuple[Band, list[Picker]]]
+    afterwards: list[Picker]
 
 
 class Store:
+    """Every frame brings the same bands in the same order, so each is worked out only once."""
+
     def __init__(self, tensors: dict[str, TensorInfo]) -> None:
         self._tensors = tensors
         self._pieces: dict[str, dict[Band, NDArray[Any]]] = {}
+        self._checked: dict[Band, tuple[tuple[int, ...], np.dtype[Any]]] = {}
+        self._gatherings: dict[Band, _Gathering] = {}
 
     def whole(self, name: str) -> Band:
         return Band(name, 0, self._tensors[name].rows)
 
     def put(self, band: Band, values: NDArray[Any]) -> None:
-        check_band(band, values, self._tensors[band.tensor])
+        if self._checked.get(band) != (form := (values.shape, values.dtype)):
+            check_band(band, values, self._tensors[band.tensor])
+            self._checked[band] = form
         self._pieces.setdefault(band.tensor, {})[band] = values
 
     def drop(self, name: str) -> None:
         self._pieces.pop(name, None)
 
-    def _parts(self, band: Band, across: Across | None) -> list[NDArray[Any]]:
-        """Views that hold each of the band's rows once, in order."""
+    def clear(self) -> None:
+        self._pieces.clear()
+
+    def _parts(self, band: Band, across: Across | None) -> list[tuple[Band, list[Picker]]]:
+        """They hold each of the band's rows once, in order."""
         pieces, info = self._pieces.get(band.tensor, {}), self._tensors[band.tensor]
         usable = [piece for piece in pieces if _contains(piece.across, across)]
         parts, row, gap_stop = [], band.start, band.stop
@@ -91,25 +107,40 @@ class Store:
                 break
             stop = min(piece.stop, band.stop)
             if row < stop:
-                values = _narrowed(pieces[piece], piece.across, across)
-                if info.axis is not None:
+                pickers = _narrowing(piece.across, across)
+                if info.axis is not None and (row, stop) != (piece.start, piece.stop):
                     first = piece.start
-                    values = rows_of(values, info.axis, info.groups, row - first, stop - first)
-                parts.append(values)
+                    pickers.append(picker(info.axis, info.groups, row - first, stop - first))
+                parts.append((piece, pickers))
                 row = stop
         if row < band.stop:
             raise MissingRows(Band(band.tensor, row, gap_stop))
         return parts
 
-    def take(self, band: Band) -> NDArray[Any]:
-        """The band as one contiguous array."""
-        if (exact := self._pieces.get(band.tensor, {}).get(band)) is not None:
+    def _gathering(self, band: Band) -> _Gathering:
+        if band.across and band.across.axis == self._tensors[band.tensor].axis:
+            return _Gathering(self._parts(band, None), _narrowing(None, band.across))
+        return _Gathering(self._parts(band, band.across), [])
+
+    def take(self, band: Band, room: NDArray[Any] | None = None) -> NDArray[Any]:
+        """The band as one contiguous array. Where pieces are joined, that may be `room`."""
+        pieces = self._pieces.get(band.tensor, {})
+        if (exact := pieces.get(band)) is not None:
             return exact
-        info = self._tensors[band.tensor]
-        if band.across and band.across.axis == info.axis:
-            whole = joined(self._parts(band, None), info.axis, info.groups)
-            return np.ascontiguousarray(_narrowed(whole, None, band.across))
-        parts = self._parts(band, band.across)
-        if info.axis is not None:
-            return np.asarray(joined(parts, info.axis, info.groups), order="C")
-        return np.asarray(combined(info.combine, parts) if info.combine else parts[0], order="C")
+        if (gathering := self._gatherings.get(band)) is None:
+            gathering = self._gatherings[band] = self._gathering(band)
+        parts, info = [], self._tensors[band.tensor]
+        for piece, pickers in gathering.parts:
+            values = pieces[piece]
+            for pick in pickers:
+                values = pick(values)
+            parts.append(values)
+        if info.combine:
+            values = combined(info.combine, parts)
+        elif info.axis is not None and len(parts) > 1:
+            values = joined(parts, info.axis, info.groups, room)
+        else:
+            values = parts[0]
+        for pick in gathering.afterwards:
+            values = pick(values)
+        return np.asarray(values, order="C")
