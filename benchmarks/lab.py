@@ -19,6 +19,25 @@ from splitplan.graph.load import load_graph
 LOCAL_LINK = {"bandwidth": "20Gbit", "link_latency": "20us"}
 
 
+def models_named(words, otherwise):
+    """Files, folders of them and built-in names, in a form that outlasts a change of folder."""
+    models = []
+    for path in map(Path, words):
+        found = sorted(path.glob("*.onnx")) if path.is_dir() else [path]
+        models += [str(each.resolve() if each.exists() else each) for each in found]
+    return models or otherwise
+
+
+def median_s(action, count):
+    """After one call that warms it up."""
+    times = []
+    for _ in range(count + 1):
+        start = time.perf_counter()
+        action()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times[1:])
+
+
 class Whole:
     """The unsplit model on ONNX Runtime as it comes."""
 
@@ -28,12 +47,7 @@ class Whole:
         self.session = Session(whole_model(graph).SerializeToString(), threads=threads)
 
     def seconds(self, frames=7):
-        times = []
-        for _ in range(frames + 1):
-            start = time.perf_counter()
-            self.session.run(self.frame)
-            times.append(time.perf_counter() - start)
-        return statistics.median(times[1:])
+        return median_s(lambda: self.session.run(self.frame), frames)
 
 
 def json_of(command):

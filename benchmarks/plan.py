@@ -24,10 +24,13 @@ def plan(model, count, *extra):
 
 paths = sorted(Path(sys.argv[1]).glob("*.onnx")) if sys.argv[1:] else []
 targets = {"ResNet-50 on 4": "[target 3x]", "ResNet-50 on 16": "[target 10x]"}
+targets["A stream on 16"] = targets["A capped stream on 16"] = "[target 10x]"
 targets["ViT-B on 4"] = "[target 6x]"
 with tempfile.TemporaryDirectory() as folder:
     subprocess.run(python(DEEP.format(f"{folder}/deep.onnx")), check=True)
     commands = {f"ResNet-50 on {count}": plan("resnet50", count) for count in (4, 16, 64)}
+    commands["A stream on 16"] = plan("resnet50", 16, "--objective", "throughput")
+    commands["A capped stream on 16"] = [*commands["A stream on 16"], "--max-latency", "200ms"]
     commands["ten times the nodes on 4"] = plan(f"{folder}/deep.onnx", 4)
     if vit := next((path for path in paths if path.stem == "vit_b16"), None):
         commands["ViT-B on 4"] = plan(vit, 4)

@@ -1,32 +1,41 @@
-"""`run` against ONNX Runtime's own threads and against EdgeDI's layout, and a rank's memory."""
+"""One frame on two ranks, on the caller's clock: run.py [MODEL or FOLDER]...
+
+Against ONNX Runtime's own threads and against EdgeDI's layout, and a rank's memory.
+"""
 
 import os
+import statistics
+import sys
 import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
-from lab import LOCAL_LINK, Whole, json_of, network
+from lab import LOCAL_LINK, Whole, json_of, median_s, models_named, network
 
 import splitplan
 
-ROUNDS, FRAMES = 7, 5
+MODELS = models_named(sys.argv[1:], ["resnet18", "resnet50", "vgg16"])
+ROUNDS, FRAMES = 11, 5
 
 
 def against_threads(model):
-    one, two = Whole(model, 1), Whole(model, 2)
-    threaded = []
+    """The three take turns, and each ratio is the median of the rounds' own."""
+    one, two, rounds = Whole(model, 1), Whole(model, 2), []
     with splitplan.Runner(splitplan.plan(model, "here,here", **LOCAL_LINK), threads=1) as runner:
         for _ in range(ROUNDS):
-            threaded.append(two.seconds(FRAMES))
-            time.sleep(0.3)  # its threads spin on for a while
-            for _ in range(FRAMES):
-                runner.infer(one.frame)
-        ours, theirs = runner.result().latency_s, sorted(threaded)[ROUNDS // 2]
+            two_s = two.seconds(FRAMES)
+            time.sleep(0.2)  # its threads spin on for a while
+            ours_s = median_s(lambda: runner.infer(one.frame), FRAMES)
+            rounds.append((ours_s, two_s / ours_s, one.seconds(FRAMES) / ours_s))
+        result = runner.result()
+    ours_s, of_two, of_one = np.median(rounds, axis=0)
     print(
-        f"{model}: one thread {one.seconds() * 1e3:.0f} ms, two threads {theirs * 1e3:.0f} ms, "
-        f"two ranks {ours * 1e3:.0f} ms: {theirs / ours:.0%} of their speed [target 80%]"
+        f"{Path(model).stem}: {ours_s * 1e3:.1f} ms, {of_two:.0%} of two threads' speed and "
+        f"{of_one:.2f}x one's; hand-over {(result.end_to_end_s - result.latency_s) * 1e3:.2f} ms",
+        flush=True,
     )
+    return of_two
 
 
 def against_edgedi(boards, model, rate):
@@ -37,7 +46,7 @@ def against_edgedi(boards, model, rate):
     times = {}
     for strategy in ("best", "edgedi", "edgedi_tuned"):
         splitplan.plan(model, cluster="c.toml", strategy=strategy).save("p.json")
-        times[strategy] = json_of(boards.splitplan("run p.json --repeat 5"))["latency_s"]
+        times[strategy] = json_of(boards.splitplan("run p.json --repeat 5"))["end_to_end_s"]
     cells = (f"{k} {s * 1e3:.0f} ms ({s / times['best']:.2f}x)" for k, s in times.items())
     print(f"{model} at {rate}: {', '.join(cells)}")
 
@@ -57,9 +66,8 @@ def memory():
 
 with tempfile.TemporaryDirectory() as folder:
     os.chdir(folder)
-    splitplan.calibrate("here", threads=1, duration="10s")
-    for name in ("resnet50", "vgg16"):
-        against_threads(name)
+    splitplan.calibrate("here", threads=1)
+    print(f"median: {statistics.median(map(against_threads, MODELS)):.0%} [target 80%, goal 95%]")
     memory()
     if reason := network.why_unavailable():
         raise SystemExit(f"No shaped links: {reason}.")

@@ -1,4 +1,7 @@
-"""Streams on single-thread ranks, on the caller's clock: stream.py [rates MODEL|memory|kills N]"""
+"""Streams on single-thread ranks, on the caller's clock.
+
+stream.py rates [MODEL or FOLDER]... | links [MODEL or FOLDER]... | memory | kills [COUNT]
+"""
 
 import itertools
 import os
@@ -14,7 +17,7 @@ sys.path.append(str(Path(__file__).parents[1] / "tests"))
 import numpy as np
 import psutil
 from graphs import run_whole, small_cnn
-from lab import LOCAL_LINK, Whole
+from lab import LOCAL_LINK, Whole, json_of, models_named, network
 from ranks import find_rank
 
 import splitplan
@@ -30,33 +33,56 @@ def idle_share():
     return (sum(sum(process.cpu_times()[:2]) for process in family) - before) / 2
 
 
-def independent_fps(sessions):
-    start = time.perf_counter()
+def independent_fps(sessions, frames):
+    """Each takes the next frame as it is free, as the ranks do."""
+    turns, start = iter(range(frames)), time.perf_counter()
     with ThreadPoolExecutor(len(sessions)) as pool:
-        list(pool.map(lambda whole: whole.seconds(FRAMES // 2 - 1), sessions))  # and a warm-up
-    return FRAMES / (time.perf_counter() - start)
+        list(pool.map(lambda whole: [whole.session.run(whole.frame) for _ in turns], sessions))
+    return frames / (time.perf_counter() - start)
 
 
-def rates(model="resnet50"):
-    splitplan.calibrate("here", threads=1, duration="8s")
-    sessions = [Whole(model, 1), Whole(model, 1)]
+def rate(model):
+    sessions, rounds = [Whole(model, 1), Whole(model, 1)], []
     plan = splitplan.plan(model, "here,here", objective="throughput", **LOCAL_LINK)
-    ours, theirs = [], []
+    frames = max(20, round(plan.fps))
     with splitplan.Runner(plan, threads=1) as runner:
-        for _ in range(3):
-            theirs.append(independent_fps(sessions))
-            start = time.perf_counter()
-            list(runner.stream(itertools.repeat(sessions[0].frame, FRAMES)))
-            ours.append(FRAMES / (time.perf_counter() - start))
-        print(f"idle: {idle_share():.1%} of a core [target 3%]")
-    fps = np.median(ours)
-    print(f"{fps:.1f} fps: {fps / np.median(theirs):.0%} of two sessions [target 90%]")
-    print(f"predicted {plan.fps:.1f} fps ({plan.fps / fps - 1:+.0%}) [target 15%]")
-    with splitplan.Runner(splitplan.plan(model, "here,here", **LOCAL_LINK), threads=1) as runner:
-        for _ in range(FRAMES):
-            runner.infer(sessions[0].frame)
-        result = runner.result()
-    print(f"hand-over: {(result.end_to_end_s - result.latency_s) * 1e3:.2f} ms [target 0.5 ms]")
+        for _ in range(5):
+            theirs, start = independent_fps(sessions, frames), time.perf_counter()
+            sum(1 for _ in runner.stream(itertools.repeat(sessions[0].frame, frames)))
+            ours = frames / (time.perf_counter() - start)
+            rounds.append((ours, ours / theirs))
+        idle = idle_share()
+    fps, share = np.median(rounds, axis=0)
+    print(
+        f"{Path(model).stem}: {fps:.1f} fps, {share:.0%} of two sessions [target 90%]; predicted "
+        f"{plan.fps / fps - 1:+.0%} [15%]; idle, {idle:.1%} of a core [3%]",
+        flush=True,
+    )
+
+
+def rates(*models):
+    splitplan.calibrate("here", threads=1)
+    for model in models or ["resnet18", "resnet50"]:
+        rate(model)
+
+
+def links(*models):
+    """Float frames fill a link of 100 Mbit/s, where pictures may leave the boards as the limit."""
+    with network.boards(Path.cwd(), 2) as pair:
+        Path("boards.toml").write_text(pair.cluster("Pi4B"))
+        calibrate = pair.splitplan("calibrate --name lab --cluster boards.toml --force")
+        json_of([*calibrate, "--duration", "1s"])  # so that the probes need not cross a slow link
+        pair.shape("100mbit")
+        json_of([*calibrate, "--duration", "15s"])
+        for model, image in itertools.product(models or ["resnet18"], [None, "rgb"]):
+            plan = splitplan.plan(model, cluster="lab.toml", objective="throughput", image=image)
+            plan.save("plan.json")
+            fps = json_of(pair.splitplan(f"run plan.json --repeat {round(5 * plan.fps)}"))["fps"]
+            print(
+                f"{Path(model).stem}, {image or 'float'}: {fps:.1f} fps, predicted "
+                f"{plan.fps / fps - 1:+.0%} [target 15%], limited by {plan.fps_limit}",
+                flush=True,
+            )
 
 
 def small_plan(count):
@@ -89,7 +115,7 @@ def kills(count=100):
 
 
 trial, *arguments = sys.argv[1:] or ["rates"]
-arguments = [str(Path(word).resolve()) if Path(word).exists() else word for word in arguments]
+arguments = models_named(arguments, [])
 with tempfile.TemporaryDirectory() as folder:
     os.chdir(folder)
-    {"rates": rates, "memory": memory, "kills": kills}[trial](*arguments)
+    {"rates": rates, "links": links, "memory": memory, "kills": kills}[trial](*arguments)

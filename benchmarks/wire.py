@@ -9,11 +9,11 @@ import sys
 import tempfile
 from pathlib import Path
 
-from lab import json_of, network
+from lab import json_of, models_named, network
 
 import splitplan
 
-MODELS = [os.path.abspath(m) if Path(m).exists() else m for m in sys.argv[1:]]  # noqa: PTH100
+MODELS = models_named(sys.argv[1:], ["resnet18", "resnet50"])
 PICTURE = {"image": "rgb", "mean": 0.45, "std": 0.225}
 
 
@@ -67,6 +67,6 @@ with tempfile.TemporaryDirectory() as folder, network.boards(folder, 2) as pair:
     pair.shape("100mbit")
     Path("boards.toml").write_text(pair.cluster("Pi4B"))
     json_of(pair.splitplan("calibrate --name lab --cluster boards.toml --threads 1 --duration 12s"))
-    for name in MODELS or ["resnet18", "resnet50"]:
+    for name in MODELS:
         side_by_side(pair, name)
     overlap(pair)

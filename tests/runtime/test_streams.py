@@ -6,11 +6,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 from graphs import run_whole, small_cnn
+from network import wait_until
 from ranks import find_rank, needs_linux
 
 import splitplan
 from splitplan.planning.layout import Lane, Layout, fitted
 from splitplan.planning.plan_file import Blueprint, save_blueprint
+from splitplan.runtime import flights
 from splitplan.search.api import blueprint_of
 
 pytestmark = needs_linux
@@ -92,6 +94,22 @@ def test_frames_on_a_lost_board_are_run_again(expected):
         assert_in_order(runner.stream(camera()), expected)
         result = runner.result()
     assert result.frames == len(FRAMES) and "Pi4B#3" in result.failures[0]
+
+
+def test_a_board_that_comes_back_is_used_again(expected, monkeypatch):
+    def camera():
+        yield from FRAMES[:5]
+        find_rank(2).kill()
+        yield from FRAMES[5:20]
+        wait_until(lambda: runner.result().failures and len(runner.plan.devices) == 2)
+        yield from FRAMES[20:]
+
+    monkeypatch.setattr(flights, "RETRY_S", 2.0)
+    with splitplan.Runner(laid_out(2, [[[0], [1]]]), threads=1, replan=True) as runner:
+        assert_in_order(runner.stream(camera()), expected)
+        result = runner.result()
+    assert len(result.failures) == 1 and all(device.compute_s for device in result.devices)
+    assert [device.name for device in result.devices] == ["Pi4B#1", "Pi4B#2"]
 
 
 def test_the_command_streams_a_folder(cli, expected):

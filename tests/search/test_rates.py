@@ -1,6 +1,10 @@
 """Plans for a stream."""
 
+import itertools
+from pathlib import Path
+
 import pytest
+from graphs import Net
 
 import splitplan
 
@@ -47,3 +51,48 @@ def test_the_command_fails_below_the_rate_that_is_asked_for(cli):
 
 def test_an_idle_board_adds_to_a_frames_energy():
     assert plan(["Pi4B", "Pi4B"], bandwidth="1kbit").energy_j > plan(["Pi4B"]).energy_j > 0
+
+
+def test_a_frames_energy_by_hand():
+    """One board is busy for all of a frame's 2 s, and the other idles beside it."""
+    net = Net((1, 1, 1, 1000))
+    net.add("Relu")
+    Path("Board.txt").write_text("2e7-0\nidle_watts = 3\nbusy_watts = 7")
+    found = splitplan.plan(net.save(), "Board,Board", models=".", bandwidth="1kbit")
+    assert found.latency_s == pytest.approx(2) and found.energy_j == pytest.approx(2 * (7 + 3))
+
+
+@pytest.mark.parametrize(
+    "watts", ["idle_watts = 2.5\nbusy_watts = 6", 'Idle-Watts = "2.5 W"\nBUSY_WATTS = "6w"']
+)
+def test_a_cluster_file_gives_watts_as_people_type_them(watts):
+    Path("c.toml").write_text(f'[[devices]]\nmodel = "JetsonNano"\n{watts}')
+    found = splitplan.plan("resnet18", cluster="c.toml")
+    assert found.energy_j == pytest.approx(6 * found.latency_s)
+    found.save("plan.json")
+    assert splitplan.load_plan("plan.json").energy_j == found.energy_j
+
+
+@pytest.mark.parametrize(
+    ("watts", "cause"),
+    [
+        ("idle_watts = 2", "both"),
+        ('idle_watts = "2,5"\nbusy_watts = 6', "must be watts"),
+        ('idle_watts = "2500 mW"\nbusy_watts = 6', "must be watts"),
+        ("idle_watts = 6\nbusy_watts = 2", "below"),
+    ],
+)
+def test_doubtful_watts_are_refused(watts, cause):
+    Path("c.toml").write_text(f'[[devices]]\nmodel = "Pi4B"\n{watts}')
+    with pytest.raises(splitplan.InputError, match=cause):
+        splitplan.plan("resnet18", cluster="c.toml")
+
+
+def test_the_frontier_runs_from_the_quickest_plan_to_the_highest_rate():
+    link = {"bandwidth": "1Gbit", "link_latency": "0.3ms"}
+    quickest, busiest = plan(**link), plan(objective="throughput", **link)
+    points = quickest.what_if(effort=0.2).frontier
+    for quicker, busier in itertools.pairwise(points):
+        assert quicker.latency_s < busier.latency_s and quicker.fps < busier.fps
+    assert points[0].latency_s <= 1.001 * quickest.latency_s
+    assert points[-1].fps >= 0.995 * busiest.fps

@@ -12,13 +12,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from splitplan.hardware.cluster import Cluster
-from splitplan.planning.layout import Lane
+from splitplan.planning.layout import MAX_IN_FLIGHT, Lane
 from splitplan.planning.memory import Peak
 from splitplan.planning.simulator import Outcome, Simulator, overload
 from splitplan.schedule.steps import LEADER
 
 _FULL = 0.98
 """A device or a link that is busy for so much of the time limits the rate."""
+_SLACK_FRAMES = 0.25
+"""For the hand-over, which is not simulated, and for frames that come unevenly."""
+
+
+def enough_in_flight(latency_s: float, period_s: float) -> int:
+    """To keep a lane's busiest device or link at work."""
+    return min(math.ceil(latency_s / max(period_s, 1e-12) + _SLACK_FRAMES), MAX_IN_FLIGHT)
 
 
 class Running(NamedTuple):

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from heapq import heappop, heappush
 from typing import Any, NamedTuple
 
@@ -58,13 +58,15 @@ class Outcome(NamedTuple):
 class Metrics(NamedTuple):
     """What an objective ranks. `overload` is zero where every device fits its memory.
 
-    `period_s` is worked out on demand, since a search by latency has no use for it.
+    The rest is worked out on demand, since a search by latency has no use for it: the time between
+    frames, and the overload with so many frames in flight.
     """
 
     latency_s: float
     mean_finish_s: float
     overload: float
     period_s: Callable[[], float]
+    overload_with: Callable[[int], float]
 
 
 class _Shared:
@@ -192,10 +194,10 @@ class Simulator:
             downlinks[down] += sent.end_s - sent.start_s
         return np.array(devices + uplinks + downlinks)
 
-    def overload(self, outcome: Outcome) -> float:
+    def overload(self, outcome: Outcome, in_flight: int = 1) -> float:
         """How far the devices are over their memory limits."""
         return sum(
-            float(overload(self.memory.peak(device, outcome.lowered).total, limit))
+            float(overload(self.memory.peak(device, outcome.lowered, in_flight).total, limit))
             for device, member in enumerate(self.cluster.devices)
             if (limit := member.memory_bytes)
         )
@@ -208,4 +210,5 @@ class Simulator:
             mean_finish_s,
             self.overload(outcome),
             lambda: float(self.loads_s(outcome).max()),
+            partial(self.overload, outcome),
         )

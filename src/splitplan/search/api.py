@@ -138,7 +138,7 @@ def plan_for(
     if strategy in fixed:
         lanes = [Lane(fixed[strategy])]
     elif goal.streams:
-        lanes = [each.lane for each in StreamSearch(simulator, effort, progress).best(goal).lanes]
+        lanes = [each.lane for each in StreamSearch(simulator, goal, effort, progress).best().lanes]
     else:
         lanes = [Lane(best_layout(simulator, baselines.values(), effort, progress))]
     blueprint = Blueprint(model, workload, cluster, tuple(lanes), goal)

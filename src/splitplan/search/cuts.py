@@ -8,6 +8,13 @@ from splitplan.planning.layout import Layout, Stage, alone, fitted, joined
 from splitplan.planning.ways import Way
 from splitplan.planning.workload import Workload
 
+_SMALL_GRAPH_NODES = 24
+
+
+def is_small(workload: Workload) -> bool:
+    """Whether a search can afford to leave nothing out."""
+    return len(workload.graph.nodes) <= _SMALL_GRAPH_NODES
+
 
 def _allowed(workload: Workload, cuts: Iterable[int]) -> list[int]:
     """A picture's own nodes stay with what reads them, so that it travels in 8 bits."""

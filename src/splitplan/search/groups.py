@@ -1,24 +1,23 @@
 """The lanes that a group of devices can form: a replica, a pipeline, a split, or a mixture."""
 
 import itertools
-import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 
 from splitplan.hardware.cluster import Device
-from splitplan.planning.flow import Running, running
-from splitplan.planning.layout import MAX_IN_FLIGHT, Lane, Layout, fault
+from splitplan.planning.flow import Running, enough_in_flight, running
+from splitplan.planning.layout import Lane, Layout, fault
 from splitplan.planning.simulator import Simulator
 from splitplan.schedule.steps import LEADER
 from splitplan.search.baselines import baseline_layouts, single_devices
-from splitplan.search.cuts import cuts_for_every_way, every_cut
-from splitplan.search.objectives import period
+from splitplan.search.cuts import cuts_for_every_way, every_cut, is_small
+from splitplan.search.objectives import period_within
 from splitplan.search.pipelines import Pipelines
 from splitplan.search.search import best_layout, refined, search
 
 Group = tuple[int, ...]
 _EVERY_ORDER_UP_TO = 3
-_SMALL_GRAPH_NODES = 24
 _RELAY_SLOWDOWN = 1e4
 
 
@@ -33,16 +32,19 @@ def _relaying(leader: Device) -> Device:
 class Groups:
     """Groups of like devices are searched once, on a cluster of their own with the leader."""
 
-    def __init__(self, simulator: Simulator, effort: float) -> None:
+    def __init__(self, simulator: Simulator, effort: float, max_latency_s: float | None) -> None:
         self._simulator, self._effort = simulator, effort
-        workload = simulator.workload
-        small = len(workload.graph.nodes) <= _SMALL_GRAPH_NODES
-        self._cuts = (
-            every_cut(workload) if small else cuts_for_every_way(workload, tight_memory=False)
-        )
-        self._layouts: dict[object, Layout] = {}
+        self._period = period_within(max_latency_s)
+        self._searched: dict[object, list[Layout]] = {}
         self._lanes: dict[tuple[Group, bool], list[Running]] = {}
         self._singles = single_devices(simulator)
+
+    @cached_property
+    def _cuts(self) -> list[int]:
+        workload = self._simulator.workload
+        if is_small(workload):
+            return every_cut(workload)
+        return cuts_for_every_way(workload, tight_memory=False)
 
     def _own_simulator(self, members: Sequence[int], group: Group) -> Simulator:
         devices = [self._simulator.cluster.devices[device] for device in members]
@@ -50,18 +52,28 @@ class Groups:
             devices[LEADER] = _relaying(devices[LEADER])
         return self._simulator.on(replace(self._simulator.cluster, devices=tuple(devices)))
 
-    def _pipeline(self, own: Simulator, places: Sequence[int]) -> Layout:
+    def _pipelines(self, own: Simulator, places: Sequence[int]) -> list[Layout]:
         orders = [tuple(places), tuple(reversed(places))]
-        if len(places) <= _EVERY_ORDER_UP_TO:
+        if len(places) <= _EVERY_ORDER_UP_TO or (is_small(own.workload) and len(places) == 4):
             orders = list(itertools.permutations(places))
-        pipelines = Pipelines(own, self._cuts)
-        return refined(own, self._cuts, map(pipelines.propose, orders), self._effort / 8, period)
+        proposals = list(dict.fromkeys(map(Pipelines(own, self._cuts).propose, orders)))
+        starts = proposals if is_small(own.workload) else [sum(proposals, ())]
+        return [
+            refined(own, self._cuts, seeds, self._effort / 8, self._period, cuts_only=True)
+            for seeds in starts
+        ]
 
-    def _split(self, own: Simulator, whole_cluster: bool) -> Layout:
-        seeds = baseline_layouts(own).values()
+    def _splits(self, own: Simulator, places: Sequence[int], whole_cluster: bool) -> list[Layout]:
+        """The quickest for one frame, and from there the one with the highest rate."""
+        baselines, half = baseline_layouts(own).values(), self._effort / 2
         if whole_cluster:
-            return best_layout(own, seeds, self._effort, None)
-        return search(own, seeds, effort=self._effort / 2)
+            quickest = best_layout(own, baselines, self._effort, None)
+        else:
+            quickest = search(own, baselines, effort=half)
+        if is_small(own.workload):
+            seeds = [quickest, *self._pipelines(own, places)]
+            return [quickest, search(own, seeds, effort=half, objective=self._period)]
+        return [quickest, refined(own, self._cuts, [quickest], half, self._period, cuts_only=False)]
 
     def _widened(self, layout: Layout, members: Sequence[int]) -> Layout:
         spare = [d for d in range(len(self._simulator.cluster.devices)) if d not in members]
@@ -69,7 +81,7 @@ class Groups:
         order = (*(members[place] for place in layout.order), *spare)
         return Layout(tuple(stages), order, layout.via_leader)
 
-    def _layout(self, group: Group, *, split: bool) -> Layout:
+    def _layouts(self, group: Group, *, split: bool) -> list[Layout]:
         devices = self._simulator.cluster.devices
         members = [LEADER, *(device for device in group if device != LEADER)]
         kinds = [
@@ -77,20 +89,20 @@ class Groups:
             for d in members
         ]
         key = split, LEADER in group, *kinds
-        if key not in self._layouts:
-            own = self._own_simulator(members, group)
+        if key not in self._searched:
+            own, places = self._own_simulator(members, group), sorted(map(members.index, group))
             if split:
-                self._layouts[key] = self._split(own, len(group) == len(devices))
+                self._searched[key] = self._splits(own, places, len(group) == len(devices))
             else:
-                self._layouts[key] = self._pipeline(own, sorted(map(members.index, group)))
-        return self._widened(self._layouts[key], members)
+                self._searched[key] = self._pipelines(own, places)
+        return [self._widened(layout, members) for layout in dict.fromkeys(self._searched[key])]
 
     def lanes(self, group: Group, *, split: bool) -> list[Running]:
         """With each number of frames in flight that may be worth having."""
         if (group, split) in self._lanes:
             return self._lanes[group, split]
         if len(group) > 1:
-            layouts = [self._layout(group, split=split)]
+            layouts = self._layouts(group, split=split)
         else:
             layouts = [] if split else self._singles[group[0] : group[0] + 1]
         found = self._lanes[group, split] = []
@@ -101,8 +113,6 @@ class Groups:
             ):
                 continue
             one = running(self._simulator, Lane(layout, 1))
-            enough = math.ceil(one.outcome.latency_s / max(one.loads_s.max(), 1e-12) - 1e-9)
-            # One more hides the hand-over, which is not simulated.
-            counts = range(1, min(max(2, enough), MAX_IN_FLIGHT) + 1)
+            counts = range(1, enough_in_flight(one.outcome.latency_s, one.loads_s.max()) + 1)
             found += [one._replace(lane=Lane(layout, count)) for count in counts]
         return found

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+from splitplan.planning.flow import enough_in_flight
 from splitplan.planning.simulator import Metrics
 
 
@@ -20,6 +21,17 @@ def latency(metrics: Metrics) -> Rank:
     return Rank(metrics.overload, metrics.latency_s)
 
 
-def period(metrics: Metrics) -> Rank:
-    """The time between frames, with enough of them in flight."""
-    return Rank(metrics.overload, metrics.period_s())
+def period_within(max_latency_s: float | None) -> Objective:
+    """The time between frames, with as many in flight as the memory and the latency allow."""
+
+    def rank(metrics: Metrics) -> Rank:
+        latency_s, period_s = metrics.latency_s, metrics.period_s()
+        in_flight, late = enough_in_flight(latency_s, period_s), 0.0
+        if max_latency_s:
+            late = max(0.0, latency_s / max_latency_s - 1)
+            in_flight = min(in_flight, max(1, int(max_latency_s / max(period_s, 1e-12))))
+        while in_flight > 1 and metrics.overload_with(in_flight):
+            in_flight -= 1
+        return Rank(metrics.overload + late, max(period_s, latency_s / in_flight))
+
+    return rank

@@ -4,6 +4,8 @@ A dynamic programme in which a stage costs the larger of its compute and its tra
 and PipeEdge. The simulator judges the result.
 """
 
+import itertools
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -16,6 +18,7 @@ from splitplan.planning.work import CALLS
 from splitplan.schedule.steps import LEADER
 
 _MOST_CUTS = 400
+_ALL_UP_TO = 60
 _OVERLOAD_PENALTY = 1e3
 _BUFFERED_FRAMES = 4
 
@@ -69,20 +72,34 @@ class Pipelines:
             places[:, None] < places, seconds, np.where(places[:, None] == places, 0, np.inf)
         )
 
-    def propose(self, devices: Sequence[int]) -> Layout:
-        """Through `devices` in this order. One that does not help gets no stage."""
-        workload, count = self._simulator.workload, len(self._simulator.cluster.devices)
+    def _balanced_bounds(self, devices: Sequence[int]) -> list[int]:
         period_s, choices = np.where(np.arange(len(self._cuts)) == 0, 0, np.inf), []
         for device in devices:
             options = np.maximum(period_s[:, None], self._stage_s(device))
             choices.append(options.argmin(0))
             period_s = options.min(0)
-        stages, end = [], len(self._cuts) - 1
-        for device, starts in zip(reversed(devices), reversed(choices), strict=True):
-            start, stop, end = self._cuts[starts[end]], self._cuts[end], int(starts[end])
+        places = [len(self._cuts) - 1]
+        for starts in reversed(choices):
+            places.append(int(starts[places[-1]]))
+        return [self._cuts[place] for place in reversed(places)]
+
+    def _layout(self, devices: Sequence[int], bounds: Sequence[int]) -> Layout:
+        workload, count = self._simulator.workload, len(self._simulator.cluster.devices)
+        stages = []
+        for device, (start, stop) in zip(devices, itertools.pairwise(bounds), strict=True):
             if start < stop:
                 stage = fitted(workload, start, stop, alone(device, count))
                 if fault(workload, stage, LEADER):
                     stage = fitted(workload, start, stop, alone(LEADER, count))
                 stages.append(stage)
-        return Layout(joined(workload, stages[::-1]), tuple(range(count)))
+        return Layout(joined(workload, stages), tuple(range(count)))
+
+    def propose(self, devices: Sequence[int]) -> tuple[Layout, ...]:
+        """Through `devices` in this order: the best by estimate, and every other if they are few.
+
+        A device that does not help gets no stage.
+        """
+        choices, (first, *inner, last) = [self._balanced_bounds(devices)], self._cuts
+        if math.comb(len(inner), len(devices) - 1) <= _ALL_UP_TO:
+            choices += [[first, *c, last] for c in itertools.combinations(inner, len(devices) - 1)]
+        return tuple(self._layout(devices, bounds) for bounds in choices)

@@ -13,7 +13,7 @@ from splitplan.progress import Progress
 from splitplan.schedule.steps import LEADER
 from splitplan.search import moves
 from splitplan.search.baselines import baseline_layouts
-from splitplan.search.cuts import cuts_for_every_way, even_layout, every_cut, natural_cuts
+from splitplan.search.cuts import cuts_for_every_way, even_layout, every_cut, is_small, natural_cuts
 from splitplan.search.objectives import Objective, Rank, latency
 from splitplan.search.overlap import borders
 from splitplan.search.shares import (
@@ -32,7 +32,6 @@ _STEPS_PER_TRIAL = 25
 _CHAINED_DEVICES = 8
 _MIN_UNCHAINED_BUDGET = 24
 """In devices. A cluster too large to start from its smaller ones spends their budget itself."""
-_SMALL_GRAPH_NODES = 24
 _HOPEFUL_EXPOSURE = 0.4
 _SWEEP_CELLS = 40_000
 _SLOPE = 1e-4
@@ -76,7 +75,7 @@ class _Search:
         self._objective, self._progress = objective, progress
         self.budget, self.spent = budget, 0
         self._limited = any(device.memory_bytes for device in simulator.cluster.devices)
-        if len(self.workload.graph.nodes) <= _SMALL_GRAPH_NODES:
+        if is_small(self.workload):
             self.cuts = self._finer_cuts = every_cut(self.workload)
         else:
             self.cuts = natural_cuts(self.workload)
@@ -245,12 +244,15 @@ def refined(
     seeds: Iterable[Layout],
     effort: float,
     objective: Objective,
+    *,
+    cuts_only: bool,
 ) -> Layout:
     """The best of the seeds, after local moves alone."""
     state = _Search(simulator, objective, int(effort * _STEPS_PER_DEVICE), None)
     state.cuts = list(cuts)
     best = min(map(state.trial, dict.fromkeys(seeds)), key=_score)
-    best = state.descend(best, state.spent + state.budget, [_Move.RECUT])
+    kinds = [_Move.RECUT] if cuts_only else _RECUT_FIRST
+    best = state.descend(best, state.spent + state.budget, kinds)
     return best.layout._replace(stages=joined(state.workload, best.layout.stages))
 
 

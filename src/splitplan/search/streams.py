@@ -10,6 +10,7 @@ from splitplan.planning.simulator import Simulator
 from splitplan.progress import Progress
 from splitplan.schedule.steps import LEADER
 from splitplan.search.bound import fps_bound
+from splitplan.search.cuts import is_small
 from splitplan.search.groups import Group, Groups
 from splitplan.search.shares import useful_order
 
@@ -52,8 +53,11 @@ def _partitions(simulator: Simulator) -> dict[int, list[list[Group]]]:
 
 
 class StreamSearch:
-    def __init__(self, simulator: Simulator, effort: float, progress: Progress | None) -> None:
-        self._simulator, self._groups = simulator, Groups(simulator, effort)
+    def __init__(
+        self, simulator: Simulator, goal: Goal, effort: float, progress: Progress | None
+    ) -> None:
+        self._simulator, self._goal = simulator, goal
+        self._groups = Groups(simulator, effort, goal.max_latency_s)
         self._progress = progress
         self._overloads: dict[object, float] = {}
 
@@ -97,8 +101,8 @@ class StreamSearch:
         lanes = [own[-1] for d in devices if (own := self._groups.lanes((d,), split=False))]
         return self._candidate(lanes)
 
-    def _rank(self, goal: Goal, candidate: Candidate) -> tuple[float, ...]:
-        result = candidate.flow
+    def _rank(self, candidate: Candidate) -> tuple[float, ...]:
+        goal, result = self._goal, candidate.flow
         shortfall = goal.shortfall(result.loaded_latency_s, result.fps)
         if goal.objective == "latency":
             return candidate.overload, shortfall, result.loaded_latency_s, -result.fps
@@ -106,37 +110,38 @@ class StreamSearch:
         in_flight = sum(lane.lane.in_flight for lane in result.lanes)
         return candidate.overload, shortfall, -result.fps / _TIE ** math.log2(stages), -in_flight
 
-    def _explored(self, goal: Goal | None) -> list[Candidate]:
-        """Larger groups cost more to search, so it stops once they cannot do better."""
+    def _explored(self) -> list[Candidate]:
+        """Larger groups cost more to search, so a search for a rate stops once they cannot help."""
         found, partitions = list[Candidate](), _partitions(self._simulator)
-        bound, met = fps_bound(self._simulator), 0
+        for_rate, small = self._goal.objective == "throughput", is_small(self._simulator.workload)
+        # A split adds work. It is for a frame that is wanted soon, or that fits no other way.
+        with_splits = small or not for_rate or self._goal.max_latency_s
+        bound, sizes_that_met = fps_bound(self._simulator), 0
         for done, alike in enumerate(partitions.values()):
             if self._progress:
                 self._progress(done, len(partitions))
-            for splits in (False, True):
-                if splits and goal and goal.objective == "throughput" and not goal.max_latency_s:
-                    continue  # a split only adds work, unless nothing else fits
+            for splits in (False, True) if with_splits else (False,):
                 found += [c for groups in alike for c in self._candidates(groups, splits)]
-                if goal and goal.objective == "throughput" and found:
-                    best = min(found, key=lambda candidate: self._rank(goal, candidate))
-                    feasible = not any(self._rank(goal, best)[:2])
-                    met += splits and feasible
-                    if feasible and (best.flow.fps >= _NEAR_THE_BOUND * bound or met > 1):
-                        return found
+                best = min(found, key=self._rank, default=None)
+                if not for_rate or not best or any(self._rank(best)[:2]):
+                    continue
+                if splits and not small:
+                    sizes_that_met += 1
+                if best.flow.fps >= _NEAR_THE_BOUND * bound or sizes_that_met > 1:
+                    return found
         return found
 
-    def best(self, goal: Goal) -> Flow:
+    def best(self) -> Flow:
         """Where no plan meets the goal, the nearest."""
-        found = self._explored(goal)
-        nearest = min(found, key=lambda candidate: self._rank(goal, candidate))
+        nearest = min(self._explored(), key=self._rank)
         if nearest.overload or len(nearest.flow.lanes) == 1:
             everyone = [useful_order(self._simulator)]
-            found = [nearest, *self._candidates(everyone, splits=True)]
-        return min(found, key=lambda candidate: self._rank(goal, candidate)).flow
+            nearest = min([nearest, *self._candidates(everyone, splits=True)], key=self._rank)
+        return nearest.flow
 
     def frontier(self) -> list[Flow]:
         """The plans that no other beats on both latency and rate, the quickest first."""
-        flows = [candidate.flow for candidate in self._explored(None) if not candidate.overload]
+        flows = [candidate.flow for candidate in self._explored() if not candidate.overload]
         kept: list[Flow] = []
         for result in sorted(flows, key=lambda each: (each.loaded_latency_s, -each.fps)):
             if not kept or result.fps > _TIE * kept[-1].fps:

@@ -338,7 +338,7 @@ def _lanes(simulator: Simulator, result: Flow) -> list[LaneSummary]:
 
 def _baselines(simulator: Simulator, layouts: dict[str, Layout]) -> list[Baseline]:
     flows = {name: flow([running(simulator, Lane(each))]) for name, each in layouts.items()}
-    flows[WHOLE_FRAMES] = StreamSearch(simulator, 0, None).whole_frames().flow
+    flows[WHOLE_FRAMES] = StreamSearch(simulator, Goal(), 0, None).whole_frames().flow
     labels, single_s = (
         LABELS | {WHOLE_FRAMES: "Whole frames on each device"},
         _alone_s(flows["single"]),

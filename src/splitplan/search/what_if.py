@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, replace
 
 from splitplan.hardware.cluster import MAX_DEVICES, Cluster
+from splitplan.planning.goal import Goal
 from splitplan.planning.layout import Layout, widened
 from splitplan.planning.simulator import Simulator
 from splitplan.progress import Progress
@@ -98,6 +99,6 @@ def what_if(
             low, high = (low, middle) if pays(at_bandwidth(middle, [layout])[0]) else (middle, high)
     latencies = {p.devices: p.latency_s for p in by_devices if p.latency_s is not None}
     enough = (n for n, s in latencies.items() if s <= WORTHWHILE_SPEEDUP * min(latencies.values()))
-    flows = StreamSearch(simulator, effort, progress).frontier()
+    flows = StreamSearch(simulator, Goal(), effort, progress).frontier()
     frontier = [Tradeoff(each.loaded_latency_s, each.fps) for each in flows]
     return WhatIf(by_devices, by_bandwidth, high, next(enough, None), frontier)

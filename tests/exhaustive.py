@@ -1,0 +1,34 @@
+"""Small clusters, and every layout of a small chain on them."""
+
+import itertools
+
+from splitplan.hardware.cluster import Cluster, Device
+from splitplan.hardware.latency import LatencyModel
+from splitplan.planning.layout import Layout, Stage, fault
+from splitplan.planning.plan_file import ModelEntry
+from splitplan.planning.ways import Way
+
+ENTRY = ModelEntry("net.onnx", "", None, {})
+
+
+def random_cluster(rng, count):
+    models = [
+        LatencyModel("m", 10 ** rng.uniform(3, 3.6), rng.uniform(0, 2e-4)) for _ in range(count)
+    ]
+    devices = (Device(str(i), m, 10 ** rng.uniform(7, 9)) for i, m in enumerate(models))
+    return Cluster(tuple(devices), rng.uniform(0, 3e-4), rng.choice(["switched", "shared"]))
+
+
+def every_layout(workload, count):
+    total = len(workload.graph.nodes)
+    for mask in itertools.product([0, 1], repeat=total - 1):
+        choices = []
+        for start, stop in itertools.pairwise(
+            [0, *itertools.compress(range(1, total), mask), total]
+        ):
+            height = workload.provision(start, stop, Way.ROWS).height
+            splits = itertools.product(range(height + 1), repeat=count)
+            stages = [Stage(start, stop, rows) for rows in splits if sum(rows) == height]
+            choices.append([stage for stage in stages if not fault(workload, stage, 0)])
+        for stages in itertools.product(*choices):
+            yield from (Layout(stages, order) for order in itertools.permutations(range(count)))
