@@ -70,10 +70,8 @@ def links(*models):
     """Float frames fill a link of 100 Mbit/s, where pictures may leave the boards as the limit."""
     with network.boards(Path.cwd(), 2) as pair:
         Path("boards.toml").write_text(pair.cluster("Pi4B"))
-        calibrate = pair.splitplan("calibrate --name lab --cluster boards.toml --force")
-        json_of([*calibrate, "--duration", "1s"])  # so that the probes need not cross a slow link
         pair.shape("100mbit")
-        json_of([*calibrate, "--duration", "15s"])
+        json_of(pair.splitplan("calibrate --name lab --cluster boards.toml --duration 15s"))
         for model, image in itertools.product(models or ["resnet18"], [None, "rgb"]):
             plan = splitplan.plan(model, cluster="lab.toml", objective="throughput", image=image)
             plan.save("plan.json")

@@ -19,7 +19,8 @@ def random_cluster(rng, count):
     return Cluster(tuple(devices), rng.uniform(0, 3e-4), rng.choice(["switched", "shared"]))
 
 
-def every_layout(workload, count):
+def every_layout(workload, count, *, shared=True):
+    """Unless `shared`, each stage is on one device."""
     total = len(workload.graph.nodes)
     for mask in itertools.product([0, 1], repeat=total - 1):
         choices = []
@@ -27,8 +28,9 @@ def every_layout(workload, count):
             [0, *itertools.compress(range(1, total), mask), total]
         ):
             height = workload.provision(start, stop, Way.ROWS).height
-            splits = itertools.product(range(height + 1), repeat=count)
+            splits = itertools.product(range(height + 1) if shared else (0, height), repeat=count)
             stages = [Stage(start, stop, rows) for rows in splits if sum(rows) == height]
             choices.append([stage for stage in stages if not fault(workload, stage, 0)])
         for stages in itertools.product(*choices):
-            yield from (Layout(stages, order) for order in itertools.permutations(range(count)))
+            orders = itertools.permutations(range(count)) if shared else [tuple(range(count))]
+            yield from (Layout(stages, order) for order in orders)

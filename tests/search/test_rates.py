@@ -96,3 +96,12 @@ def test_the_frontier_runs_from_the_quickest_plan_to_the_highest_rate():
         assert quicker.latency_s < busier.latency_s and quicker.fps < busier.fps
     assert points[0].latency_s <= 1.001 * quickest.latency_s
     assert points[-1].fps >= 0.995 * busiest.fps
+
+
+def test_frames_for_a_leader_on_another_host_cross_its_link():
+    boards = '[[devices]]\nmodel = "Pi5"\nhost = "a"\n[[devices]]\nmodel = "Pi5"\nhost = "b"'
+    Path("c.toml").write_text(f'bandwidth = "10Mbit"\n{boards}')
+    found = splitplan.plan("resnet18", cluster="c.toml", objective="throughput")
+    assert found.fps == pytest.approx(10e6 / (8 * 4 * 3 * 224 * 224), rel=0.01)
+    alone = splitplan.plan("resnet18", cluster="c.toml", max_latency=1.01 * found.single_device_s)
+    assert alone.latency_s == found.single_device_s < alone.loaded_latency_s

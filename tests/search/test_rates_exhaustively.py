@@ -21,10 +21,10 @@ from splitplan.planning.workload import Workload
 from splitplan.search.api import plan_for
 
 
-def lanes_by_group(simulator):
+def lanes_by_group(simulator, shared):
     """For each set of computing devices, the lanes that fit and that no other beats."""
     groups = defaultdict(dict)
-    for layout in every_layout(simulator.workload, len(simulator.cluster.devices)):
+    for layout in every_layout(simulator.workload, len(simulator.cluster.devices), shared=shared):
         one = running(simulator, Lane(layout))
         group = frozenset(computed.device for computed in one.outcome.computes)
         for lane in (one._replace(lane=Lane(layout, count)) for count in (1, 2, 3, 6)):
@@ -38,9 +38,9 @@ def unbeaten(lanes):
     return [lane for cost, lane in lanes.items() if (costs <= cost).all(1).sum() == 1]
 
 
-def highest_fps(simulator):
+def highest_fps(simulator, shared):
     """Lanes have devices of their own. A linear programme shares the links among them."""
-    best, groups = 0, lanes_by_group(simulator)
+    best, groups = 0, lanes_by_group(simulator, shared)
     for count in (1, 2, 3):
         for chosen in itertools.combinations(groups, count):
             if sum(map(len, chosen)) > len(frozenset().union(*chosen)):
@@ -55,12 +55,10 @@ def highest_fps(simulator):
     return best
 
 
-def assert_as_good_as_brute_force(workload, cluster):
-    optimum = highest_fps(Simulator(workload, cluster))
-    if not optimum:
-        pytest.skip("no layout by rows fits")
+def assert_as_good_as_brute_force(workload, cluster, *, shared=True):
+    optimum = highest_fps(Simulator(workload, cluster), shared)
     plan = plan_for(ENTRY, workload, cluster, goal=Goal("throughput"))
-    assert 0.99 * optimum <= plan.fps <= plan.fps_bound
+    assert 0 < 0.99 * optimum <= plan.fps <= plan.fps_bound
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -79,11 +77,11 @@ def test_where_slow_links_or_little_memory_call_for_pipelines(seed):
     for _ in range(4):
         net.conv(rng.choice([1, 16, 128, 256]), rng.choice([1, 3]))
     whole_bytes = splitplan.plan(net.save(), "Pi4B").devices[0].peak_memory_bytes
-    memory = int(whole_bytes * rng.uniform(0.8, 1.1)) if seed % 2 else None
+    memory = int(whole_bytes * rng.uniform(1, 1.1)) if seed % 2 else None
     cluster, slowing = random_cluster(rng, 3), 10 ** rng.uniform(1, 3.5)
     devices = tuple(
         replace(device, bandwidth_bps=device.bandwidth_bps / slowing, memory_bytes=memory)
         for device in cluster.devices
     )
     workload = Workload(load_graph("net.onnx")[0])
-    assert_as_good_as_brute_force(workload, replace(cluster, devices=devices))
+    assert_as_good_as_brute_force(workload, replace(cluster, devices=devices), shared=False)

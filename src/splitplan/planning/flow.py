@@ -34,12 +34,13 @@ class Running(NamedTuple):
     lane: Lane
     outcome: Outcome
     loads_s: NDArray[np.float64]
+    round_trip_s: float
 
     @property
     def fps(self) -> float:
         """With the cluster to itself."""
         busiest_s = float(self.loads_s.max())
-        return 1 / max(busiest_s, float(self.outcome.latency_s) / self.lane.in_flight, 1e-12)
+        return 1 / max(busiest_s, self.round_trip_s / self.lane.in_flight, 1e-12)
 
     @property
     def loaded_latency_s(self) -> float:
@@ -59,7 +60,7 @@ class Flow(NamedTuple):
 
 def running(simulator: Simulator, lane: Lane) -> Running:
     outcome = simulator.run(lane.layout)
-    return Running(lane, outcome, simulator.loads_s(outcome))
+    return Running(lane, outcome, simulator.loads_s(outcome), outcome.latency_s + simulator.feed_s)
 
 
 def _filled(lanes: Sequence[Running], order: Sequence[int]) -> list[float]:

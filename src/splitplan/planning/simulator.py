@@ -10,7 +10,8 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from splitplan.hardware.cluster import Cluster
+from splitplan.graph.network import Graph
+from splitplan.hardware.cluster import Cluster, Device
 from splitplan.hardware.latency import TERMS
 from splitplan.planning.carriage import Carrier
 from splitplan.planning.layout import Layout
@@ -69,6 +70,15 @@ class Metrics(NamedTuple):
     overload_with: Callable[[int], float]
 
 
+def _feed_s(graph: Graph, leader: Device) -> tuple[float, float]:
+    """Where the caller is on another host, the inputs and the outputs cross the leader's link."""
+    if not leader.host:
+        return 0.0, 0.0
+    input_bytes = sum(graph.tensors[name].size_bytes for name in graph.inputs)
+    byte_s = 8 / leader.bandwidth_bps
+    return input_bytes * byte_s, (graph.frame_bytes - input_bytes) * byte_s
+
+
 class _Shared:
     """What does not depend on the cluster."""
 
@@ -93,6 +103,9 @@ class Simulator:
         links = [device.bandwidth_bps for device in cluster.devices]
         self._bytes_per_s = [[min(a, b) / 8 for a in links] for b in links]
         self.carrier = Carrier(self.graph, cluster)
+        self._feed_s = _feed_s(self.graph, cluster.devices[LEADER])
+        self.feed_s = sum(self._feed_s)
+        """What a frame takes on its way to and from the leader. It is no part of `latency_s`."""
         self._seconds = lru_cache(REMEMBERED)(self._price)
 
     def on(self, cluster: Cluster) -> "Simulator":
@@ -180,6 +193,10 @@ class Simulator:
     def loads_s(self, outcome: Outcome) -> NDArray[np.float64]:
         """What a frame takes of each device's time, then of each uplink's, then each downlink's."""
         devices, uplinks, downlinks = ([0.0] * len(self.cluster.devices) for _ in range(3))
+        if self.cluster.medium == "shared":
+            uplinks[0] = downlinks[0] = self.feed_s
+        else:
+            downlinks[LEADER], uplinks[LEADER] = self._feed_s
         for computed in outcome.computes:
             devices[computed.device] += computed.end_s - computed.start_s
         for sent in outcome.transfers:

@@ -13,21 +13,30 @@ from splitplan.hardware.cluster import MAX_THREADS
 from splitplan.runtime.dispatch import Dispatch, Slot
 from splitplan.runtime.handover import Handover
 from splitplan.runtime.job import Job
-from splitplan.runtime.messages import Infer, Load, Reply, pack
+from splitplan.runtime.messages import POLL_S, Infer, Load, Reply, pack
 from splitplan.runtime.preflight import Launcher
 from splitplan.runtime.remarks import provider_warnings, thread_warnings
 from splitplan.runtime.scratch import scratch_folder
+from splitplan.runtime.shortcut import with_shortcuts
 from splitplan.schedule.steps import LEADER, Compute, shard_name
 from splitplan.search.api import Plan, blueprint_of
 
 _WARM_UP_FRAMES = 2
 _HANDOVER_NAME = "frames"
+_LOOKS_FOR_A_FRAME, _LONGEST_NAP_S = 8, 0.004
 
 
 class Settings(NamedTuple):
     launcher: Launcher
     threads: int | None
     timeout_s: float
+
+
+def _nap_s(plan: Plan) -> float:
+    """Each look for a message costs a core dearly, and other frames in flight hide the delay."""
+    if all(lane.in_flight == 1 for lane in plan.lanes):
+        return POLL_S
+    return min(max(POLL_S, 1 / plan.fps / _LOOKS_FOR_A_FRAME), _LONGEST_NAP_S)
 
 
 class Crew:
@@ -41,12 +50,14 @@ class Crew:
             manifest = write_shards(
                 blueprint, scratch.folder, lambda _, content: shard_name(content)
             )
+            members = blueprint.cluster.devices
+            manifest = with_shortcuts(manifest, [d for d, m in enumerate(members) if not m.host])
             steps = [
                 [step for lane in manifest.lanes for step in lane.devices[d].steps]
                 for d in range(len(manifest.devices))
             ]
-            used = [device for device, own in enumerate(steps) if own]
-            devices = [blueprint.cluster.devices[device] for device in used]
+            used = [device for device, own in enumerate(steps) if own or device == LEADER]
+            devices = [members[device] for device in used]
             self.job = job = Job(
                 devices,
                 settings.launcher,
@@ -68,14 +79,21 @@ class Crew:
                 for place, device in enumerate(devices)
             ]
             places = {device: place for place, device in enumerate(used)}
+            nap_s = _nap_s(plan)
             self.loads = {
                 place: Load(
-                    manifest, device, places, threads[place], devices[place].named_providers
+                    manifest,
+                    device,
+                    places,
+                    threads[place],
+                    devices[place].named_providers,
+                    str(shared) if shared and not devices[place].host else None,
+                    nap_s,
                 )
                 for device, place in places.items()
             }
-            self.loads[LEADER].handover = str(shared) if shared else None
             job.ask(self.loads)
+            job.pace(nap_s)
             undo.pop_all()
         self.warnings = (
             job.warnings + thread_warnings(devices, threads) + provider_warnings(devices)
@@ -84,7 +102,7 @@ class Crew:
             [place for device, place in places.items() if lane.devices[device].steps]
             for lane in manifest.lanes
         ]
-        """Of each lane. The leader is in all."""
+        """Of each lane. Its frames start and end at the first."""
         self.dispatch = Dispatch(
             [lane.in_flight for lane in plan.lanes], [lane.latency_s for lane in plan.lanes]
         )
@@ -110,12 +128,12 @@ class Crew:
         requests = dict.fromkeys(self.places[slot.lane], Infer(number, slot.number, {}, patience_s))
         if not held.keys() <= shared.keys():
             inputs = {name: pack(values) for name, values in held.items() if name not in shared}
-            requests[LEADER] = Infer(number, slot.number, inputs, patience_s)
+            requests[self.places[slot.lane][0]] = Infer(number, slot.number, inputs, patience_s)
         return requests
 
     def outputs(self, slot: Slot, replies: Mapping[int, Reply]) -> Frame:
         self.job.raise_refusal(replies)
-        packed, shared = replies[LEADER].outputs, self._shared(slot)
+        packed, shared = replies[self.places[slot.lane][0]].outputs, self._shared(slot)
         return {
             name: packed.pop(name).unpack() if name in packed else shared[name].copy()
             for name in self._outputs

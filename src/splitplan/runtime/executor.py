@@ -11,10 +11,10 @@ from mpi4py import MPI
 from numpy.typing import NDArray
 
 from splitplan.engine import Feeds, Session, keep_heap
-from splitplan.runtime.messages import Load, Refusal, Status
+from splitplan.runtime.messages import POLL_S, Load, Refusal, Status
 from splitplan.runtime.refusal import MODEL_ERRORS, refusal_of
+from splitplan.runtime.shortcut import home_of
 from splitplan.schedule.steps import (
-    LEADER,
     Band,
     Compute,
     Manifest,
@@ -26,8 +26,7 @@ from splitplan.schedule.steps import (
 from splitplan.schedule.store import Store
 from splitplan.schedule.wire import Wire, decode, encode
 
-_PUMP_S = 0.001
-_EAGER_S, _IDLE_NAP_S, _BUSY_NAP_S = 0.001, 0.0002, 0.002
+_EAGER_S, _LEAST_BUSY_NAP_S = 0.0003, 0.002
 _NOTHING = np.empty(0, np.uint8)
 
 
@@ -35,13 +34,13 @@ class Pump:
     """Over TCP a large message only advances inside MPI calls, so make some during a compute."""
 
     def __init__(self, devices: MPI.Comm) -> None:
-        self.wanted = threading.Event()
+        self.wanted, self.nap_s = threading.Event(), POLL_S
         self._devices, self._lock, self._stopped = devices, threading.Lock(), False
         threading.Thread(target=self._run, daemon=True).start()
 
     def _run(self) -> None:
         while self.wanted.wait():
-            time.sleep(_PUMP_S)
+            time.sleep(self.nap_s)
             with self._lock:
                 if self._stopped:
                     return
@@ -81,7 +80,8 @@ class _Slot:
     def __init__(self, lane: Manifest, load: Load, devices: MPI.Comm, first_tag: int) -> None:
         self.steps, self.first_tag = lane.devices[load.device].steps, first_tag
         self.store, self.arrival = Store(lane.tensors), MPI.Status()
-        self.outputs = lane.outputs if load.device == LEADER else []
+        self.is_home = load.device == home_of(lane)
+        self.outputs = lane.outputs if self.is_home else []
         self.sends: list[MPI.Request] = []
         self.encoded: dict[tuple[Band, Wire], NDArray[Any]] = {}
         self.inboxes: dict[int, _Inbox] = {}
@@ -123,21 +123,25 @@ class Executor:
             for _ in range(lane.in_flight):
                 self._slots.append(_Slot(lane, load, devices, tag))
                 tag += sum(isinstance(s, Send) for device in lane.devices for s in device.steps)
-        self.slots = sum(bool(slot.steps) for slot in self._slots)
-        """How many frames this device can have at once."""
+        talks = not load.handover or any(not isinstance(step, Compute) for step in steps)
+        self.at_once = sum(bool(slot.steps) for slot in self._slots) if talks else 1
+        """How many frames to work on together. Without messages, one has nothing to wait for."""
         keep_heap(keep=True)
+
+    def is_home(self, number: int) -> bool:
+        return self._slots[number].is_home
 
     def _wait(self, request: MPI.Request, arrival: MPI.Status | None = None) -> None:
         """MPI's own wait spins, which would take the core from another frame's compute."""
-        if self.slots == 1:
+        if self.at_once == 1:
             request.Wait(arrival)
             return
         eager_until = time.perf_counter() + _EAGER_S
         while not request.Test(arrival):
             if self._computing.locked():
-                time.sleep(_BUSY_NAP_S)
+                time.sleep(max(_LEAST_BUSY_NAP_S, self._load.nap_s))
             elif time.perf_counter() > eager_until:
-                time.sleep(_IDLE_NAP_S)
+                time.sleep(self._load.nap_s / 3)
 
     def infer(self, number: int, inputs: Feeds, rooms: Feeds) -> Outcome:
         """An output that must be joined is joined in its array among `rooms`, if it has one."""

@@ -5,27 +5,33 @@ The launcher stays outside the MPI job, because MPI ends every process in a job 
 
 import sys
 
+import msgspec
 from mpi4py import MPI
 
 from splitplan.runtime import transport
 from splitplan.runtime.heartbeat import beating
-from splitplan.runtime.messages import GATEWAY
+from splitplan.runtime.messages import GATEWAY, POLL_S
 
 
 def _relay(folder: str) -> None:
     transport.WORLD.Split(MPI.UNDEFINED)
-    unanswered, sends = 0, list[MPI.Request]()
+    unanswered, sends, nap_s = 0, list[MPI.Request](), POLL_S
+    mailbox = transport.Mailbox()
     try:
         with transport.call_launcher(folder) as launcher:
             while True:
-                while message := transport.poll():
+                while message := mailbox.poll():
                     unanswered -= 1
                     launcher.send_bytes(bytes([message[0]]) + message[1])
                 sends = [send for send in sends if not send.Test()]
-                if launcher.poll(transport.POLL_S if unanswered or sends else None):
-                    if not (request := launcher.recv_bytes()):
-                        MPI.Request.Waitall(sends)
-                        return
+                if not launcher.poll(nap_s if unanswered or sends else None):
+                    continue
+                if not (request := memoryview(launcher.recv_bytes())):
+                    MPI.Request.Waitall(sends)
+                    return
+                if request[0] == GATEWAY:
+                    nap_s = msgspec.msgpack.decode(request[1:], type=float)
+                else:
                     unanswered += 1
                     sends.append(transport.start_send(request[1:], request[0]))
     except (EOFError, OSError):  # the launcher is gone, so take the job down

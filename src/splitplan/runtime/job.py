@@ -97,6 +97,10 @@ class Job:
         channel = self._channels.get(place + 1, self._channels[GATEWAY])
         channel.send(bytes([place + 1]) + msgspec.msgpack.encode(request))
 
+    def pace(self, nap_s: float) -> None:
+        """Tell the gateway how long to nap between its looks for replies."""
+        self._channels[GATEWAY].send(bytes([GATEWAY]) + msgspec.msgpack.encode(nap_s))
+
     def deadlines_s(self, expected_s: float | None) -> tuple[float, float]:
         """How long a rank may be silent, and how long a request may take."""
         silence_s = self._timeout_s + SETUP_S * (expected_s is None)

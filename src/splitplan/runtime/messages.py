@@ -13,6 +13,8 @@ GATEWAY = 0
 """The rank on the launching machine. Devices have the ranks after it."""
 STATUS_MARK = "splitplan-status"
 HEARTBEAT_S = 0.25
+POLL_S = 0.0005
+"""MPI cannot sleep until a message comes, so a process naps for so long between looks."""
 SOCKET_NAME = "socket"
 """In the job's folder. The gateway and local ranks reach the launcher there."""
 
@@ -64,6 +66,7 @@ class Load(msgspec.Struct, tag=True):
     threads: int
     providers: tuple[Provider, ...] = ()
     handover: str | None = None
+    nap_s: float = POLL_S
 
 
 class Infer(msgspec.Struct, tag=True):

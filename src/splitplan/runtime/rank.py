@@ -50,8 +50,15 @@ def _memory_bytes(field: str) -> int | None:
     return None
 
 
+def _machine() -> int:
+    """The same for ranks that share their cores, as do containers with host names of their own."""
+    with suppress(OSError):
+        return int(Path("/proc/sys/kernel/random/boot_id").read_text()[:7], 16)
+    return 0
+
+
 def _keep_apart(neighbours: MPI.Comm, threads: int) -> None:
-    """Ranks on one host tend to wake on one core, so each takes a share of the cores if it can."""
+    """Ranks on one machine tend to wake on one core, so each takes cores of its own if it can."""
     place, count = neighbours.Get_rank(), neighbours.Get_size()
     if sys.platform == "linux" and count * threads <= cores():
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[place::count])
@@ -67,11 +74,11 @@ def _give_way() -> None:
 class _Rank:
     def __init__(self, status: Status, folder: str | None, *, networked: bool) -> None:
         self._status, self._devices = status, transport.WORLD.Split(0)
-        self._neighbours = self._devices.Split_type(MPI.COMM_TYPE_SHARED)
+        self._neighbours = self._devices.Split(_machine())
         self._cache = ShardCache()
         self._folder = self._cache.folder
         self._executor: Executor | None = None
-        self._pump, self._networked = Pump(self._devices), networked
+        self._pump, self._pumps = Pump(self._devices), networked
         warm_up()
         self._idle_bytes = _memory_bytes("VmRSS")
         self._peak_bytes, self._weighed_at = self._idle_bytes, 0.0
@@ -120,11 +127,16 @@ class _Rank:
         _keep_apart(self._neighbours, request.threads)
         if isinstance(self._line, transport.DirectLine):
             _give_way()
+        else:
+            self._line.nap_s = request.nap_s
+        self._pump.nap_s = 2 * request.nap_s
         self._executor = Executor(request, self._folder, self._devices, self._status)
         if request.handover:
             self._handover = Handover(Path(request.handover), request.manifest)
-        if self._executor.slots > 1:
-            self._workers = ThreadPoolExecutor(self._executor.slots)
+        if self._executor.at_once > 1:
+            self._workers = ThreadPoolExecutor(self._executor.at_once)
+            if isinstance(self._line, transport.RelayedLine):
+                self._pumps = False  # this thread goes on looking for requests, to the same effect
         with suppress(OSError):
             (_PROCESS / "clear_refs").write_text("5")  # start the peak afresh, after loading
         return Reply()
@@ -150,7 +162,7 @@ class _Rank:
         with self._lock:
             self._active += 1
             self._status.give_up_at = time.monotonic() + request.patience_s
-            if self._networked:
+            if self._pumps:
                 self._pump.wanted.set()
         try:
             self._line.send(msgspec.msgpack.encode(self._infer(request)))
@@ -164,7 +176,8 @@ class _Rank:
 
     def _infer(self, request: Infer) -> Reply:
         assert self._executor
-        shared = self._handover.slots[request.slot] if self._handover else {}
+        at_home = self._executor.is_home(request.slot)
+        shared = self._handover.slots[request.slot] if self._handover and at_home else {}
         inputs = {name: shared[name] for name in self._executor.inputs if name in shared}
         inputs |= {name: request.inputs.pop(name).unpack() for name in list(request.inputs)}
         outcome = self._executor.infer(request.slot, inputs, shared)

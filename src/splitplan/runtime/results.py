@@ -10,7 +10,7 @@ import numpy as np
 from splitplan.errors import InputError
 from splitplan.runtime.messages import Load, Reply
 from splitplan.runtime.remarks import placement
-from splitplan.schedule.steps import LEADER, Receive, Send, Span
+from splitplan.schedule.steps import Receive, Send, Span
 from splitplan.search.api import Plan, blueprint_of
 
 _KEPT_TIMES = 100_000
@@ -74,6 +74,10 @@ class RunResult:
     predicted_fps: float
 
 
+def _home_s(replies: Replies) -> float:
+    return replies[min(replies)].seconds
+
+
 def _spans(load: Load, lane: int, reply: Reply) -> list[Span]:
     spans, device = [], load.device
     steps = load.manifest.lanes[lane].devices[device].steps
@@ -113,13 +117,13 @@ class Measurements:
     def add(self, lane: int, replies: Replies, start_s: float, end_s: float) -> None:
         self.count += 1
         self._first_s, self._last_s = min(self._first_s, start_s), end_s
-        self._leader_s.append(replies[LEADER].seconds)
+        self._leader_s.append(_home_s(replies))
         self._recent[lane].append(replies)
         self._latest.update(replies)
 
     def _typical(self, lane: int) -> Timelines:
         """Of the lane's recent frames, the median one."""
-        recent = sorted(self._recent[lane], key=lambda replies: replies[LEADER].seconds)
+        recent = sorted(self._recent[lane], key=_home_s)
         replies = recent[len(recent) // 2]
         return {place: _spans(self.loads[place], lane, replies[place]) for place in replies}
 

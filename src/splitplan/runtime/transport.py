@@ -3,30 +3,42 @@
 import os
 import threading
 import time
+from collections import deque
 from multiprocessing.connection import Client, Connection
 
 from mpi4py import MPI
 
-from splitplan.runtime.messages import GATEWAY, SOCKET_NAME
+from splitplan.runtime.messages import GATEWAY, POLL_S, SOCKET_NAME
 
 WORLD = MPI.COMM_WORLD
-POLL_S = 0.0005
 _IDLE_POLL_S, _IDLE_AFTER_S = 0.02, 1.0
 
 
-def start_send(content: bytes, rank: int) -> MPI.Request:
+def start_send(content: bytes | memoryview, rank: int) -> MPI.Request:
     return WORLD.Isend([content, MPI.BYTE], rank)
 
 
-def poll() -> tuple[int, bytearray] | None:
-    """A waiting message and its sender. A blocking receive would spin on a core."""
-    status = MPI.Status()
-    # The first probe may only be what makes the message arrive.
-    if not (WORLD.Iprobe(status=status) or WORLD.Iprobe(status=status)):
+class Mailbox:
+    """It never waits. MPI would spin on a core for as long as a frame is on the wire."""
+
+    def __init__(self) -> None:
+        self._status = MPI.Status()
+        self._arriving: deque[tuple[MPI.Request, int, bytearray]] = deque()
+
+    def poll(self) -> tuple[int, bytearray] | None:
+        """The earliest message and its sender, once all of it is here."""
+        status = self._status
+        # The first probe may only be what makes the message arrive.
+        while WORLD.Iprobe(status=status) or WORLD.Iprobe(status=status):
+            sender, content = status.Get_source(), bytearray(status.Get_count(MPI.BYTE))
+            self._arriving.append((WORLD.Irecv([content, MPI.BYTE], sender), sender, content))
+        if self._arriving and self._arriving[0][0].Test():
+            return self._arriving.popleft()[1:]
         return None
-    content = bytearray(status.Get_count(MPI.BYTE))
-    WORLD.Recv([content, MPI.BYTE], status.Get_source())
-    return status.Get_source(), content
+
+    @property
+    def awaits(self) -> bool:
+        return bool(self._arriving)
 
 
 def call_launcher(folder: str) -> Connection:
@@ -41,6 +53,7 @@ class DirectLine:
 
     def __init__(self, folder: str) -> None:
         self._launcher, self._lock = call_launcher(folder), threading.Lock()
+        self._sender = bytes([WORLD.Get_rank()])
 
     def receive(self) -> memoryview:
         try:
@@ -50,24 +63,24 @@ class DirectLine:
 
     def send(self, content: bytes) -> None:
         with self._lock:
-            self._launcher.send_bytes(bytes([WORLD.Get_rank()]) + content)
+            self._launcher.send_bytes(self._sender + content)
 
 
 class RelayedLine:
     """For a board, through the gateway. It polls less often once the job is idle."""
 
     def __init__(self) -> None:
-        self._active_at = time.monotonic()
+        self._mailbox, self._active_at, self.nap_s = Mailbox(), time.monotonic(), POLL_S
 
     def receive(self) -> memoryview:
-        while not (message := poll()):
-            idle = time.monotonic() - self._active_at > _IDLE_AFTER_S
-            time.sleep(_IDLE_POLL_S if idle else POLL_S)
+        while not (message := self._mailbox.poll()):
+            idle = not self._mailbox.awaits and time.monotonic() - self._active_at > _IDLE_AFTER_S
+            time.sleep(_IDLE_POLL_S if idle else self.nap_s)
         self._active_at = time.monotonic()
         return memoryview(message[1])
 
     def send(self, content: bytes) -> None:
         request = start_send(content, GATEWAY)
         while not request.Test():
-            time.sleep(POLL_S)
+            time.sleep(self.nap_s)
         self._active_at = time.monotonic()

@@ -206,6 +206,7 @@ def plan(
     hashes = source.sha256, source.weights_sha256()
     entry = ModelEntry(anchored(model, Path.cwd()), *hashes, model_input_shapes(graph), picture)
     result = plan_for(entry, Workload(graph), members, strategy, effort, progress, goal)
-    if misses := goal.misses("predicted", _with_warnings(result).loaded_latency_s, result.fps):
+    latency_s = result.loaded_latency_s if goal.streams else result.latency_s
+    if misses := goal.misses("predicted", latency_s, _with_warnings(result).fps):
         raise GoalMissed(misses, result)
     return result

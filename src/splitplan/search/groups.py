@@ -34,7 +34,7 @@ class Groups:
 
     def __init__(self, simulator: Simulator, effort: float, max_latency_s: float | None) -> None:
         self._simulator, self._effort = simulator, effort
-        self._period = period_within(max_latency_s)
+        self._period = period_within(max_latency_s, simulator.feed_s)
         self._searched: dict[object, list[Layout]] = {}
         self._lanes: dict[tuple[Group, bool], list[Running]] = {}
         self._singles = single_devices(simulator)
@@ -56,6 +56,8 @@ class Groups:
         orders = [tuple(places), tuple(reversed(places))]
         if len(places) <= _EVERY_ORDER_UP_TO or (is_small(own.workload) and len(places) == 4):
             orders = list(itertools.permutations(places))
+        if LEADER in places:  # it may keep both ends, so that only small tensors travel
+            orders += [(*order, LEADER) for order in orders if order[0] == LEADER]
         proposals = list(dict.fromkeys(map(Pipelines(own, self._cuts).propose, orders)))
         starts = proposals if is_small(own.workload) else [sum(proposals, ())]
         return [
@@ -113,6 +115,6 @@ class Groups:
             ):
                 continue
             one = running(self._simulator, Lane(layout, 1))
-            counts = range(1, enough_in_flight(one.outcome.latency_s, one.loads_s.max()) + 1)
+            counts = range(1, enough_in_flight(one.round_trip_s, one.loads_s.max()) + 1)
             found += [one._replace(lane=Lane(layout, count)) for count in counts]
         return found

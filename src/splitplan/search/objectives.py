@@ -21,11 +21,11 @@ def latency(metrics: Metrics) -> Rank:
     return Rank(metrics.overload, metrics.latency_s)
 
 
-def period_within(max_latency_s: float | None) -> Objective:
+def period_within(max_latency_s: float | None, feed_s: float) -> Objective:
     """The time between frames, with as many in flight as the memory and the latency allow."""
 
     def rank(metrics: Metrics) -> Rank:
-        latency_s, period_s = metrics.latency_s, metrics.period_s()
+        latency_s, period_s = metrics.latency_s + feed_s, metrics.period_s()
         in_flight, late = enough_in_flight(latency_s, period_s), 0.0
         if max_latency_s:
             late = max(0.0, latency_s / max_latency_s - 1)

@@ -1,5 +1,6 @@
 """Planning for a stream: which groups of devices form lanes, and which lane each forms."""
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -20,6 +21,7 @@ _NEAR_THE_BOUND = 0.99
 _TIE = 1.002
 """Of rates this close, the plan with fewer stages is the safer prediction."""
 _IDLE_SHARE = 0.01
+_EVERY_CHOICE_UP_TO = 200
 
 
 class Candidate(NamedTuple):
@@ -74,6 +76,12 @@ class StreamSearch:
         kept.sort(key=lambda lane: not lane.outcome.lowered.shards[LEADER])
         return Candidate(overloaded(self._simulator, kept), flow(kept))
 
+    def _every_choice(self, options: list[list[Running]]) -> Iterator[Candidate]:
+        """A lane that is not its group's fastest may leave more of a link to the others."""
+        fullest = [{lane.lane.layout: lane for lane in own}.values() for own in options if own]
+        if fullest and math.prod(map(len, fullest)) <= _EVERY_CHOICE_UP_TO:
+            yield from (self._candidate(list(lanes)) for lanes in itertools.product(*fullest))
+
     def _candidates(self, groups: list[Group], splits: bool) -> Iterator[Candidate]:
         """For each cap on latency, every group takes its fastest lane that keeps it and fits."""
         options = [
@@ -85,6 +93,8 @@ class StreamSearch:
         fitting = [[lane for lane in own if not self._overload(lane)] for own in options]
         if every and not any(fitting):
             yield self._candidate([min(every, key=self._overload)])
+        if is_small(self._simulator.workload) and len(groups) > 1:
+            yield from self._every_choice(fitting)
         seen = set()
         for cap_s in sorted({lane.loaded_latency_s for own in fitting for lane in own}):
             allowed = ([lane for lane in own if lane.loaded_latency_s <= cap_s] for own in fitting)

@@ -327,7 +327,7 @@ def _kind(layout: Layout) -> str:
 
 def _lanes(simulator: Simulator, result: Flow) -> list[LaneSummary]:
     summaries = []
-    for (lane, outcome, _), fps in zip(result.lanes, result.lanes_fps, strict=True):
+    for (lane, outcome, *_), fps in zip(result.lanes, result.lanes_fps, strict=True):
         used = sorted({computed.device for computed in outcome.computes})
         names = [simulator.cluster.devices[device].name for device in used]
         stages = _stages(simulator, lane.layout, outcome)
