@@ -160,3 +160,33 @@ def test_session_options_reach_the_twin_which_writes_no_file():
     Path("optimised.onnx").write_text("since edited")
     assert "Pad" in recorded_types(session, net)
     assert Path("optimised.onnx").read_bytes() == b"since edited"
+
+
+def test_a_module_on_a_device_is_refused():
+    model = nn.Sequential(nn.ReLU(), nn.Linear(2, 2, device="meta"))
+    with pytest.raises(splitplan.InputError, match=r"device meta.*export_chrome_trace"):
+        splitplan.subscribe(model)
+
+
+class ToDevice(nn.Module):
+    def forward(self, batch):
+        return batch["image"].to("meta")
+
+
+@pytest.mark.parametrize(
+    ("model", "call", "what"),
+    [
+        (nn.Sequential(nn.Linear(2, 2)), lambda m: m.to("meta")(torch.zeros(2)), "The module"),
+        (nn.Sequential(nn.ReLU()), lambda m: m(torch.zeros(2, device="meta")), "An input"),
+        (ToDevice(), lambda m: m(batch={"image": torch.zeros(2, device="meta")}), "An input"),
+        (ToDevice(), lambda m: m({"image": torch.zeros(2)}), "An output"),
+    ],
+)
+def test_a_move_to_a_device_after_subscribing_is_refused(model, call, what):
+    with (
+        pytest.raises(splitplan.InputError, match=f"{what} is on the device meta"),
+        splitplan.subscribe(model) as records,
+    ):
+        call(model)
+    assert list(records) == []
+    assert not any(m._forward_hooks or m._forward_pre_hooks for m in model.modules())

@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 from splitplan.calibration.fitting import FLOPS_ONLY, Groups, Sample
 from splitplan.errors import InputError
-from splitplan.files import PathLike, reading
+from splitplan.files import PathLike
 from splitplan.hardware.latency import FLOP_TERMS, Work
+from splitplan.profiling.opening import open_profile
 from splitplan.profiling.records import ITERATION_RECORD, Shapes
-from splitplan.profiling.saved import UNIT_NS, read_records, require_profile
+from splitplan.profiling.saved import UNIT_NS, read_records_to_fit
 from splitplan.profiling.sheet import Columns, Sheet, matching_columns
 from splitplan.profiling.summary_rows import adds_up, is_footer, names_a_total, warn_left_out
 
@@ -120,7 +121,7 @@ def _work(kind: str, inputs: Shapes, outputs: Shapes) -> Work | None:
 
 def _from_profile(path: PathLike) -> list[Sample]:
     durations: defaultdict[tuple[str, Shapes, Shapes], list[float]] = defaultdict(list)
-    for record in read_records(path):
+    for record in read_records_to_fit(path):
         usable = record.input_shapes and record.output_shapes and record.duration_s > 0
         if usable and record.name != ITERATION_RECORD and not _NOT_INFERENCE.search(record.type):
             durations[record.type, record.input_shapes, record.output_shapes].append(
@@ -134,8 +135,7 @@ def load_samples(path: PathLike) -> tuple[list[Sample], Groups]:
     """The samples, and the prices that they can tell apart."""
     samples, groups = None, FLOPS_ONLY
     if not Path(path).is_dir():
-        require_profile(path)
-        with reading(path), Path(path).open(encoding="utf-8-sig", newline="") as file:
+        with open_profile(Path(path)) as file:
             if re.search(
                 r"(?im)(^|[\s,;\"|])[kmg]?(flop|mac)s?\b", head := file.read(4096)
             ) and not head.lstrip().startswith(("{", "[")):
@@ -148,6 +148,7 @@ def load_samples(path: PathLike) -> tuple[list[Sample], Groups]:
     if len(counts - {0}) < 2:
         raise InputError(
             f"{path} needs at least two different FLOP counts: in a profile, convolutions or "
-            f"matrix products with their shapes (msprof level 1)."
+            f"matrix products with their shapes (msprof level 1, or PyTorch's record_shapes). "
+            f"benchmark_model and trtexec write no shapes."
         )
     return samples, groups

@@ -10,9 +10,10 @@ from splitplan.errors import InputError
 from splitplan.files import PathLike
 from splitplan.hardware.cluster import check_threads
 from splitplan.profiling.ascend_source import AscendSource
+from splitplan.profiling.opening import has_profile_suffix
 from splitplan.profiling.ort_source import OrtSource
 from splitplan.profiling.records import Profile, Record, summarise
-from splitplan.profiling.saved import SUFFIXES, read_records
+from splitplan.profiling.saved import read_records
 from splitplan.profiling.subscription import Subscription
 
 if TYPE_CHECKING:
@@ -33,7 +34,7 @@ def subscribe(
 ) -> Subscription:
     """A context manager that yields a record for every operator that `model` executes.
 
-    `model` is a PyTorch module, an ONNX Runtime session, or the id of a model loaded through pyACL.
+    `model` is a PyTorch module on the CPU, an ONNX Runtime session, or a model id from pyACL.
     `reader` is called with each record, on a thread of its own; without one, iterate over the
     subscription or call its `read`. `context` and `tick_ns`, a clock tick, apply to Ascend.
     `disabled_optimizers` repeats those that a session was made with, which it does not keep.
@@ -83,7 +84,7 @@ def _executed(
 
 
 def is_saved_profile(source: PathLike) -> bool:
-    return Path(source).suffix.lower() in SUFFIXES or Path(source).is_dir()
+    return has_profile_suffix(source) or Path(source).is_dir()
 
 
 def files_read(source: PathLike) -> list[PathLike]:

@@ -1,18 +1,14 @@
 """Reading the JSON profile that ONNX Runtime writes, as a stream."""
 
-import json
-import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Annotated
 
 import msgspec
 
-from splitplan.errors import InputError
+from splitplan.profiling.json_entries import entries
 from splitplan.profiling.records import Record, Shapes
-from splitplan.profiling.sheet import MAX_LINE
 
-_BETWEEN_EVENTS = re.compile(r"[\s,\[]*")
 _KERNEL_SUFFIX = "_kernel_time"
 _Microseconds = Annotated[float, msgspec.Meta(ge=0, le=1e18)]
 _TypedShapes = list[dict[str, tuple[int, ...]]]
@@ -52,23 +48,7 @@ class Event(msgspec.Struct):
 
 
 def events(file: IO[str], name: str) -> Iterator[Event]:
-    """One entry of the array at a time, however the file is broken into lines."""
-    decoder, text, at = json.JSONDecoder(), "", 0
-    while True:
-        at += len(next(_BETWEEN_EVENTS.finditer(text, at))[0])
-        if text.startswith("]", at):
-            return
-        try:
-            value, at = decoder.raw_decode(text, at)
-            event = msgspec.convert(value, Event)
-        except json.JSONDecodeError:
-            if len(text) - at > MAX_LINE or not (more := file.read(2**16)):
-                raise InputError(f"{name} is truncated, or is not valid JSON.") from None
-            text, at = text[at:] + more, 0
-        except (ValueError, RecursionError, msgspec.ValidationError) as error:
-            raise InputError(f"{name} is not an ONNX Runtime profile: {error}.") from None
-        else:
-            yield event
+    return entries(file, name, Event, "an ONNX Runtime profile")
 
 
 def read_profile(file: IO[str], name: str) -> Iterator[Record]:

@@ -1,8 +1,8 @@
-"""Saved profiles: splitplan's JSON Lines and CSV, ONNX Runtime's JSON, and msprof's CSV."""
+"""Saved profiles: splitplan's JSON Lines and CSV, msprof's CSV, and the way to other readers."""
 
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from decimal import Decimal
 from pathlib import Path
 from typing import IO
@@ -10,8 +10,8 @@ from typing import IO
 import msgspec
 
 from splitplan.errors import InputError
-from splitplan.files import PathLike, reading, require_text
-from splitplan.formats import Format
+from splitplan.files import PathLike
+from splitplan.profiling.opening import Layout, layout_of, open_profile
 from splitplan.profiling.ort_profile import read_profile
 from splitplan.profiling.records import FORMAT_VERSION, Record, Shapes
 from splitplan.profiling.sheet import Columns, Sheet, lines_of, matching_columns
@@ -22,9 +22,11 @@ from splitplan.profiling.summary_rows import (
     names_a_total,
     warn_left_out,
 )
+from splitplan.profiling.tflite_profile import read_nodes
+from splitplan.profiling.torch_trace import read_layer_times, read_self_times
+from splitplan.profiling.trtexec_profile import read_layers
 from splitplan.tensors.archive import natural_order
 
-SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson")
 UNIT_NS = {"ns": 1, "us": 10**3, "ms": 10**6, "s": 10**9}
 _HEADERS = {
     "name": "(op)?name",
@@ -148,22 +150,34 @@ def _files(path: Path) -> list[Path]:
     return slices
 
 
-def require_profile(path: PathLike) -> None:
-    # A date above a table's header looks like a latency model's first line.
-    require_text(path, "a profile", own=(Format.JSON, Format.LATENCY_MODEL))
+_Readers = Mapping[Layout, Callable[[IO[str], str], Iterator[Record]]]
+_READERS: _Readers = {
+    Layout.TABLE: _from_csv,
+    Layout.JSON_LINES: _from_json_lines,
+    Layout.ONNX_RUNTIME: read_profile,
+    Layout.PYTORCH: read_self_times,
+    Layout.TFLITE: read_nodes,
+    Layout.TRTEXEC: read_layers,
+}
 
 
-def read_records(path: PathLike) -> Iterator[Record]:
+def _read(path: PathLike, readers: _Readers) -> Iterator[Record]:
     empty = True
     for part in _files(Path(path)):
-        require_profile(part)
-        with reading(part), part.open(encoding="utf-8-sig", newline="") as file:
-            if not (lead := file.read(4096).lstrip()):
-                raise InputError(f"{part} is empty.")
-            file.seek(0)
-            read = read_profile if re.match(r"\[\s*[{\]]", lead) else _from_csv
-            for record in (_from_json_lines if lead.startswith("{") else read)(file, str(part)):
+        with open_profile(part) as file:
+            read = readers[layout_of(file, str(part))]
+            for record in read(file, str(part)):
                 empty = False
                 yield record
     if empty:
         raise InputError(f"{path} holds no timed operator.")
+
+
+def read_records(path: PathLike) -> Iterator[Record]:
+    """Records to sum: no time is in two of them."""
+    return _read(path, _READERS)
+
+
+def read_records_to_fit(path: PathLike) -> Iterator[Record]:
+    """Records to fit prices to: each has the whole time of the work that its shapes describe."""
+    return _read(path, {**_READERS, Layout.PYTORCH: read_layer_times})
