@@ -115,6 +115,8 @@ class Groups:
             ):
                 continue
             one = running(self._simulator, Lane(layout, 1))
-            counts = range(1, enough_in_flight(one.round_trip_s, one.loads_s.max()) + 1)
+            # MPI mingles the frames on their way to the leader, so each may take twice as long.
+            longest_s = one.round_trip_s + self._simulator.feed_s
+            counts = range(1, enough_in_flight(longest_s, one.loads_s.max()) + 1)
             found += [one._replace(lane=Lane(layout, count)) for count in counts]
         return found
