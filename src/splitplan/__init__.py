@@ -14,10 +14,8 @@ if TYPE_CHECKING:
     from splitplan.block.profile import count_block as count_block
     from splitplan.calibration.api import calibrate as calibrate
     from splitplan.compare.api import compare_arrays as compare_arrays
-    from splitplan.compare.api import compare_files as compare_files
     from splitplan.compare.api import load_bin as load_bin
     from splitplan.compare.api import save_bin as save_bin
-    from splitplan.compare.dumps import compare_dumps as compare_dumps
     from splitplan.cutting.api import export as export
     from splitplan.cutting.api import verify as verify
     from splitplan.errors import DeviceError as DeviceError
@@ -25,6 +23,8 @@ if TYPE_CHECKING:
     from splitplan.errors import NoFitError as NoFitError
     from splitplan.errors import SplitplanError as SplitplanError
     from splitplan.hardware.catalog import latency_models as latency_models
+    from splitplan.layerwise.api import compare_dumps as compare_dumps
+    from splitplan.layerwise.api import compare_files as compare_files
     from splitplan.operators.counting import count_model as count_model
     from splitplan.profiling.api import profile as profile
     from splitplan.profiling.api import subscribe as subscribe
@@ -43,8 +43,8 @@ _HOMES = {
     "SplitplanError": "errors",
     "calibrate": "calibration.api",
     "compare_arrays": "compare.api",
-    "compare_dumps": "compare.dumps",
-    "compare_files": "compare.api",
+    "compare_dumps": "layerwise.api",
+    "compare_files": "layerwise.api",
     "count_block": "block.profile",
     "count_model": "operators.counting",
     "export": "cutting.api",

@@ -9,11 +9,11 @@ from typing import Any
 import click
 
 from splitplan.cli import common
-from splitplan.compare.api import compare_files
-from splitplan.compare.dumps import TensorResult, compare_dumps
+from splitplan.compare.dumps import TensorResult
 from splitplan.compare.verdict import MAX_RELATIVE_L2, MIN_COSINE
 from splitplan.errors import InputError
 from splitplan.files import refuse_overwrite, write_file
+from splitplan.layerwise.api import compare_dumps, compare_files
 from splitplan.report.comparison import junit_xml, show_comparison, show_dumps
 from splitplan.tensors.archive import is_collection, members
 from splitplan.tensors.encoding import LAYOUTS
@@ -24,8 +24,8 @@ _ENCODING_OPTIONS = (
     ("c0", int, "Channels in a group of an NC1HWC0 {}.  [default: 16]"),
     ("row-stride", int, "Columns stored for each row of {}, padding included."),
     ("byte-order", str, "Byte order of {}: little (default) or big."),
-    ("scale", float, "{} stands for (stored - zero point) * scale."),
-    ("zero-point", float, "The zero point of {}."),
+    ("scale", str, "{} stands for (stored - zero point) * scale. A .npy has one for each channel."),
+    ("zero-point", str, "The zero point of {}, or a .npy with one for each channel."),
 )
 
 
@@ -41,16 +41,28 @@ def _holds_layers(path: str) -> bool:
         return Path(path).is_dir() or len(members(path, stack)) > 1
 
 
+def _files_read(paths: tuple[str, str], options: dict[str, Any]) -> list[Any]:
+    named = [
+        options[key] for key in ("input", "scale", "zero_point", "ref_scale", "ref_zero_point")
+    ]
+    if not options["input"]:
+        return [*paths, *named]
+    from splitplan.planning.plan_file import files_of_model
+
+    return [*paths, *named, *files_of_model(paths[1])]
+
+
 @click.command("compare")
 @click.argument("actual")
 @click.argument("reference")
+@click.option("--input", metavar="FILE", help="The NPU's frame, where REFERENCE is a model.")
+@common.input_shape_option
+@click.option("--isolate", is_flag=True, help="Judge each layer on ACTUAL's own inputs.")
 @click.option("--shape", metavar="NxCxHxW", help="The logical shape, whatever the layouts.")
 @_encoding_options
 @click.option("--swap-rgb", is_flag=True, help="Reverse the three channels of ACTUAL.")
-@click.option("--min-cosine", default=MIN_COSINE, show_default=True, help="Least cosine to pass.")
-@click.option(
-    "--max-error", default=MAX_RELATIVE_L2, show_default=True, help="Largest relative L2."
-)
+@click.option("--min-cosine", type=float, help=f"Least cosine to pass.  [default: {MIN_COSINE}]")
+@click.option("--max-error", type=float, help=f"Largest relative L2.  [default: {MAX_RELATIVE_L2}]")
 @click.option("--atol", type=float, help="Also require |error| <= atol + rtol * |reference|.")
 @click.option("--rtol", type=float, help="See --atol.")
 @click.option("--allow-nonfinite", is_flag=True, help="Skip unmatched NaN and infinity.")
@@ -59,14 +71,17 @@ def _holds_layers(path: str) -> bool:
 @click.option("--top", default=5, show_default=True, help="How many largest values to rank.")
 @click.option("--junit", metavar="FILE", help="Write JUnit XML.")
 @common.json_option
-def command(actual: str, reference: str, junit: str | None, as_json: bool, **options: Any) -> None:
-    """Judge a tensor, or a folder of dumps, against its reference."""
-    paths = actual, reference
-    refuse_overwrite([junit], paths)
-    unpaired = []
-    if all(map(is_collection, paths)) and any(map(_holds_layers, paths)):
+def command(
+    actual: str, reference: str, isolate: bool, junit: str | None, as_json: bool, **options: Any
+) -> None:
+    """Judge a tensor, or a folder of dumps, against its reference or its ONNX model."""
+    paths, unpaired = (actual, reference), []
+    if junit:
+        refuse_overwrite([junit], _files_read(paths, options))
+    collections = paths[:1] if options["input"] else paths
+    if isolate or (all(map(is_collection, collections)) and any(map(_holds_layers, collections))):
         with common.progress_bar("Comparing") as progress:
-            dumps = compare_dumps(*paths, progress=progress, **options)
+            dumps = compare_dumps(*paths, progress=progress, isolate=isolate, **options)
         show = partial(common.print_json if as_json else show_dumps, dumps)
         tensors, unpaired = dumps.tensors, dumps.unpaired_actual + dumps.unpaired_reference
     else:

@@ -10,13 +10,14 @@ from numpy.typing import ArrayLike, NDArray
 from splitplan.compare.diagnose import hints
 from splitplan.compare.metrics import measure
 from splitplan.compare.outliers import outlier_failure
-from splitplan.compare.pairing import describe, logical_shape, pair, view
+from splitplan.compare.pairing import Pair, describe, logical_shape, pair, view
 from splitplan.compare.verdict import Comparison, Gates, judge
 from splitplan.errors import InputError
 from splitplan.files import PathLike, replacing
 from splitplan.progress import Progress
 from splitplan.tensors.archive import open_single
-from splitplan.tensors.encoding import Encoding, Shape, numpy_dtype, parse_dtype, parse_encoding
+from splitplan.tensors.channel_values import encoding_of
+from splitplan.tensors.encoding import Encoding, Shape, numpy_dtype, parse_dtype
 from splitplan.tensors.storage import Storage, from_array
 from splitplan.units import format_shape, parse_integers
 
@@ -34,6 +35,8 @@ class Settings:
     shape: Shape | None
     top: int
     gates: Gates
+    own_gates: bool
+    """Whether the user has said how large an error may be."""
 
     @classmethod
     def parse(cls, shape: str | Shape | None = None, top: int = 5, **options: Any) -> "Settings":
@@ -43,40 +46,41 @@ class Settings:
         options = {key: value for key, value in options.items() if value is not None}
         gates = {key: options.pop(key) for key in Gates.__dataclass_fields__ if key in options}
         theirs = {key[4:]: options.pop(key) for key in list(options) if key.startswith("ref_")}
-        encodings = parse_encoding(**options), parse_encoding("ref-", **theirs)
-        return cls(*encodings, _parse_shape(shape), top, Gates(**gates))
+        encodings = encoding_of(**options), encoding_of("ref-", **theirs)
+        own_gates = any(not key.startswith("allow_") for key in gates)
+        return cls(*encodings, _parse_shape(shape), top, Gates(**gates), own_gates)
+
+    def pair(self, actual: Storage, reference: Storage) -> Pair:
+        return pair((actual, self.actual), (reference, self.reference), self.shape)
 
 
-def compare_stored(
-    first: Storage, second: Storage, settings: Settings, progress: Progress | None = None
+def compare_pair(
+    sides: Pair, settings: Settings, progress: Progress | None = None, *, explain: bool = True
 ) -> Comparison:
-    sides = (first, settings.actual), (second, settings.reference)
-    actual, reference, shape, notes = pair(*sides, settings.shape)
+    actual, reference, shape, notes = sides
     totals = measure(actual, reference, settings.top, settings.gates.elementwise_rtol, progress)
     result = judge(totals, shape, settings.gates)
     if failure := outlier_failure(actual, reference, totals, result, settings.gates, progress):
         result = replace(result, passed=False, failures=[*result.failures, failure])
-    return replace(
-        result, notes=notes, hints=[] if result.passed else hints(actual, reference, result)
-    )
+    if explain and not result.passed:
+        result = replace(result, hints=hints(actual, reference, result))
+    return replace(result, notes=notes)
 
 
 def compare_arrays(actual: ArrayLike, reference: ArrayLike, **options: Any) -> Comparison:
     """Judge `actual` against `reference`. Options are the command's flags, as in `min_cosine=`."""
     settings = Settings.parse(**options)
-    return compare_stored(
-        from_array(actual, "actual"), from_array(reference, "reference"), settings
-    )
+    sides = settings.pair(from_array(actual, "actual"), from_array(reference, "reference"))
+    return compare_pair(sides, settings)
 
 
-def compare_files(
-    actual: PathLike, reference: PathLike, *, progress: Progress | None = None, **options: Any
+def compare_two_files(
+    actual: PathLike, reference: PathLike, progress: Progress | None, options: dict[str, Any]
 ) -> Comparison:
-    """Like `compare_arrays`, for two raw, .npy, ONNX .pb or one-array .npz files."""
     settings = Settings.parse(**options)
     with ExitStack() as stack:
-        sides = open_single(actual, stack), open_single(reference, stack)
-        return compare_stored(*sides, settings, progress)
+        sides = settings.pair(open_single(actual, stack), open_single(reference, stack))
+        return compare_pair(sides, settings, progress)
 
 
 def load_stored(storage: Storage, encoding: Encoding, shape: Shape | None) -> NDArray[Any]:
@@ -95,11 +99,11 @@ def load_stored(storage: Storage, encoding: Encoding, shape: Shape | None) -> ND
 def load_bin(
     path: PathLike, dtype: Any = None, shape: str | Shape | None = None, **encoding: Any
 ) -> NDArray[Any]:
-    """A raw (float32 unless told), .npy, ONNX .pb or one-array .npz file, in NCHW order.
+    """A file of one tensor, in NCHW order. A raw one is float32 unless told.
 
     `encoding` takes `layout`, `c0`, `row_stride`, `byte_order`, `scale` and `zero_point`.
     """
-    parsed = parse_encoding(dtype=dtype, **encoding)
+    parsed = encoding_of(dtype=dtype, **encoding)
     with ExitStack() as stack:
         return load_stored(open_single(path, stack), parsed, _parse_shape(shape))
 

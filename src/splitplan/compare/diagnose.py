@@ -8,14 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from splitplan.compare.activations import activation_hint
+from splitplan.compare.channel_scales import has_channel_scales
 from splitplan.compare.metrics import Array
-from splitplan.compare.verdict import FP16_MAX, MAX_RELATIVE_L2, Comparison
+from splitplan.compare.samples import FEW_VALUES, explains, sample, sample_boxes
+from splitplan.compare.verdict import FP16_MAX, Comparison
 from splitplan.tensors.encoding import DTYPES, LAYOUTS, item_bytes
-from splitplan.tensors.tensor import Box, Tensor, Tiling
-
-_SAMPLE_BOXES = 6
-_SAMPLE_CELLS = 2048
-_FEW_VALUES = 16
+from splitplan.tensors.tensor import Tensor
 
 Changes = dict[str, Any]
 
@@ -57,25 +56,6 @@ def _readings(actual: Tensor) -> list[Changes]:
     return sorted(found, key=len)
 
 
-def _sample(tensor: Tensor, boxes: list[Box]) -> Array:
-    return np.concatenate([tensor.read(box).astype(np.float64).ravel() for box in boxes])
-
-
-def _explains(values: Array, reference: Array) -> bool:
-    """Whether `values` follow the reference's variation, which a shared mean cannot fake."""
-    tolerance = MAX_RELATIVE_L2 if len(reference) >= _FEW_VALUES else 5e-3
-    # The bulk must agree too, or one huge value would vouch for any reading.
-    bulk = np.abs(reference) <= np.quantile(np.abs(reference), 0.99, method="higher")
-    pairs = [(values, reference)]
-    if np.ptp(reference[bulk]):
-        pairs.append((values[bulk], reference[bulk]))
-    return all(
-        np.linalg.norm(ours - theirs)
-        < tolerance * min(np.linalg.norm(theirs), 2 * np.linalg.norm(theirs - theirs.mean()))
-        for ours, theirs in pairs
-    )
-
-
 def _rescalings(values: Array, reference: Array) -> Iterator[tuple[float, float]]:
     """The least-squares scale, then offset, then both, as (scale, zero point)."""
     if len(values) >= 3:
@@ -88,25 +68,26 @@ def _rescalings(values: Array, reference: Array) -> Iterator[tuple[float, float]
 
 
 def _best_reading(actual: Tensor, reference: Tensor) -> Changes | None:
-    boxes = list(Tiling([actual.recoded(layout="NHWC")], _SAMPLE_CELLS).sample(_SAMPLE_BOXES))
-    expected = _sample(reference, boxes)
-    finite = np.isfinite(expected) & np.isfinite(_sample(actual, boxes) if actual.fits else 0)
+    boxes = sample_boxes(actual)
+    expected = sample(reference, boxes)
+    finite = np.isfinite(expected) & np.isfinite(sample(actual, boxes) if actual.fits else 0)
     expected = expected[finite]
     if len(expected) < 2:
         return None
     readings = [
-        (changes, _sample(actual.recoded(**changes), boxes)[finite])
-        for changes in _readings(actual)
+        (changes, sample(actual.recoded(**changes), boxes)[finite]) for changes in _readings(actual)
     ]
     for changes, values in readings:
-        if _explains(values, expected):
+        if explains(values, expected):
             return changes
     known = actual.encoding
+    if isinstance(known.scale, tuple) or isinstance(known.zero_point, tuple):
+        return None
     for changes, values in readings:
-        if changes and len(expected) < _FEW_VALUES:
+        if changes and len(expected) < FEW_VALUES:
             break  # too few values to tell two causes at once from chance
         for scale, zero_point in _rescalings(values, expected):
-            if _explains((values - zero_point) * scale, expected):
+            if explains((values - zero_point) * scale, expected):
                 if scale != 1:
                     changes["scale"] = known.scale * scale
                 if zero_point:
@@ -135,7 +116,7 @@ def _overflows_fp16(actual: Tensor, reference: Tensor, result: Comparison) -> bo
     index = result.nonfinite.first_unmatched_index
     place = np.unravel_index(result.max_error_index if index is None else index, actual.shape)
     box = [tuple(range(at, at + 1) for at in place)]
-    found, expected = abs(_sample(actual, box)[0]), abs(_sample(reference, box)[0])
+    found, expected = abs(sample(actual, box)[0]), abs(sample(reference, box)[0])
     return bool(FP16_MAX < expected < math.inf and found in (FP16_MAX, math.inf))
 
 
@@ -146,6 +127,23 @@ def _reference_hint(actual: Tensor, reference: Tensor) -> str | None:
     return _hint(changes, "REFERENCE")
 
 
+def _channel_scales_hint(actual: Tensor, reference: Tensor) -> str | None:
+    for changes in _readings(actual):
+        other = actual.recoded(**changes)
+        plausible = "dtype" not in changes or other.dtype in ("int8", "uint8")
+        if (
+            plausible
+            and changes.keys() <= {"dtype", "layout"}
+            and has_channel_scales(other, reference)
+        ):
+            flags = _flags(changes | {"scale": "SCALES.npy"})
+            return (
+                "It looks as if ACTUAL is quantised with a scale for each channel, and perhaps a "
+                f"zero point too. Take them from the converter and rerun with {flags}"
+            )
+    return None
+
+
 def hints(actual: Tensor, reference: Tensor, result: Comparison) -> list[str]:
     with np.errstate(all="ignore"):
         if _overflows_fp16(actual, reference, result):
@@ -153,9 +151,12 @@ def hints(actual: Tensor, reference: Tensor, result: Comparison) -> list[str]:
                 "FP16 overflow: the reference passes 65504 where ACTUAL is infinite or saturated. "
                 "Keep that layer in FP32 or rescale it; --allow-nonfinite judges the finite rest."
             ]
+        if hint := activation_hint(actual, reference, result.shape):
+            return [hint]
         if changes := _best_reading(actual, reference):
             return [_hint(changes)]
-        return list(filter(None, [_reference_hint(actual, reference)]))
+        hint = _channel_scales_hint(actual, reference) or _reference_hint(actual, reference)
+        return [hint] if hint else []
 
 
 def size_hints(actual: Tensor, reference: Tensor) -> str:
@@ -173,6 +174,8 @@ def size_hints(actual: Tensor, reference: Tensor) -> str:
                 return _hint({"dtype": dtype}, "REFERENCE")
         if changes := _best_reading(actual, reference):
             return _hint(changes)
+        if hint := _channel_scales_hint(actual, reference):
+            return hint
     advice = "Check --dtype, --ref-dtype and that the file is whole."
     if actual.storage.size_bytes > actual.needed_bytes:
         advice += " For row padding, give --shape and --row-stride."

@@ -5,15 +5,16 @@ import re
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from splitplan.compare.api import Settings, compare_stored
+from splitplan.compare.api import Settings, compare_pair
+from splitplan.compare.exchanges import Exchanges
 from splitplan.compare.verdict import Comparison
 from splitplan.errors import InputError
 from splitplan.files import PathLike
 from splitplan.progress import Progress
-from splitplan.tensors.archive import members
+from splitplan.tensors.archive import contents
 
 _ASCEND_DEVICE = re.compile(r"[^.]+\.(?P<middle>.+\.\d+)\.(?P<time>\d+)\.output\.(?P<index>\d+)")
 _ASCEND_REFERENCE = re.compile(r"(?P<name>.+)\.(?P<index>\d+)\.(?P<time>\d+)")
@@ -32,20 +33,38 @@ class TensorResult:
 
 
 @dataclass(frozen=True)
+class Ambiguity:
+    """Dumps that were not compared: one that could be several tensors, or several of one."""
+
+    files: list[str]
+    tensors: list[str]
+
+    def __str__(self) -> str:
+        if len(self.files) > 1:
+            return f"{' and '.join(self.files[:4])} could each be {self.tensors[0]}."
+        return f"{self.files[0]} could be {' or '.join(self.tensors[:4])}."
+
+
+@dataclass(frozen=True)
 class DumpComparison:
+    """`skipped` has the side files. `culprits` is None unless the layers were isolated."""
+
     passed: bool
     first_divergence: str | None
     tensors: list[TensorResult]
-    unpaired_actual: list[str]
-    unpaired_reference: list[str]
+    unpaired_actual: list[str] = field(default_factory=list)
+    unpaired_reference: list[str] = field(default_factory=list)
+    skipped: list[str] = field(default_factory=list)
+    ambiguous: list[Ambiguity] = field(default_factory=list)
+    culprits: list[str] | None = None
 
 
-def _stem(file: str) -> str:
-    return re.sub(r"\.(npy|pb|bin|raw|dat)$", "", file, flags=re.IGNORECASE)
+def stem_of(file: str) -> str:
+    return re.sub(r"\.(npy|pb|bin|raw|dat|txt|safetensors)$", "", file, flags=re.IGNORECASE)
 
 
 def _base(file: str) -> str:
-    return posixpath.basename(_stem(file))
+    return posixpath.basename(stem_of(file))
 
 
 def _plain(name: str) -> str:
@@ -62,6 +81,14 @@ def _ascend_names(file: str, *, stream: bool) -> str:
     else:
         return _base(file)
     return f"{name}.{match['index']}"
+
+
+def ascend_operators(file: str) -> list[tuple[str, int]]:
+    """Each reading of an Ascend dump's name: the operator, and which of its outputs."""
+    if not (_ASCEND_DEVICE.fullmatch(_base(file)) or _ASCEND_REFERENCE.fullmatch(_base(file))):
+        return []
+    readings = (_ascend_names(file, stream=stream).rpartition(".") for stream in (False, True))
+    return [(name, int(place)) for name, _, place in readings]
 
 
 def _in_run_order(files: Iterable[str]) -> list[str]:
@@ -89,9 +116,9 @@ def pair_names(actual: list[str], reference: list[str]) -> dict[str, tuple[str, 
             if repeats or len(ours) == len(theirs) == 1:
                 pairs.update({a: (name_of(a), b) for a, b in zip(ours, theirs, strict=False)})
 
-    match_by(_stem, str, repeats=False)
+    match_by(stem_of, str, repeats=False)
     match_by(str, str, repeats=False)  # one stem in several formats
-    match_by(_stem, _plain, repeats=False)
+    match_by(stem_of, _plain, repeats=False)
     match_by(_base, _plain, repeats=False)
     if any(_ASCEND_DEVICE.fullmatch(_base(file)) for file in (*actual, *reference)):
         # An operator that ran twice has two dumps, which pair in order.
@@ -100,14 +127,25 @@ def pair_names(actual: list[str], reference: list[str]) -> dict[str, tuple[str, 
     return {file: pairs[file] for file in actual if file in pairs}
 
 
-def compare_dumps(
-    actual: PathLike, reference: PathLike, *, progress: Progress | None = None, **options: Any
+def summed_up(results: list[TensorResult], exchanges: Exchanges) -> DumpComparison:
+    """An exchange explains more than any other hint, and so takes their place."""
+    exchanged, tensors = exchanges.hints(), []
+    for result in results:
+        if result.comparison and result.name in exchanged:
+            hinted = replace(result.comparison, hints=[exchanged[result.name]])
+            result = replace(result, comparison=hinted)
+        tensors.append(result)
+    first = next((result.name for result in results if not result.passed), None)
+    return DumpComparison(first is None, first, tensors)
+
+
+def compare_two_collections(
+    actual: PathLike, reference: PathLike, progress: Progress | None, options: dict[str, Any]
 ) -> DumpComparison:
-    """Compare two folders or archives, tensor by tensor, with the options of `compare_arrays`."""
-    settings = Settings.parse(**options)
+    settings, exchanges = Settings.parse(**options), Exchanges()
     results: list[TensorResult] = []
     with ExitStack() as stack:
-        ours, theirs = members(actual, stack), members(reference, stack)
+        (ours, our_rest), (theirs, their_rest) = contents(actual, stack), contents(reference, stack)
         pairs = pair_names(_in_run_order(ours), _in_run_order(theirs))
         if not pairs:
             raise InputError(
@@ -119,15 +157,17 @@ def compare_dumps(
                 progress(len(results), len(pairs))
             try:
                 with ExitStack() as inner:
-                    result = compare_stored(ours[file](inner), theirs[other](inner), settings)
+                    sides = settings.pair(ours[file](inner), theirs[other](inner))
+                    result = compare_pair(sides, settings)
+                    if not result.passed:
+                        exchanges.note(name, sides.actual, sides.reference)
                 results.append(TensorResult(name, file, other, result.passed, result, None))
             except InputError as error:
                 results.append(TensorResult(name, file, other, False, None, str(error)))
     paired = {result.reference for result in results}
-    return DumpComparison(
-        passed=all(result.passed for result in results),
-        first_divergence=next((result.name for result in results if not result.passed), None),
-        tensors=results,
+    return replace(
+        summed_up(results, exchanges),
         unpaired_actual=[file for file in ours if file not in pairs],
         unpaired_reference=[file for file in theirs if file not in paired],
+        skipped=list(dict.fromkeys([*our_rest, *their_rest])),
     )

@@ -1,6 +1,7 @@
 """Agreeing on one logical shape for two stored tensors. Nothing is broadcast or truncated."""
 
 import math
+from typing import NamedTuple
 
 from splitplan.compare.diagnose import size_hints
 from splitplan.errors import InputError
@@ -10,6 +11,15 @@ from splitplan.tensors.tensor import Tensor, declared_encoding
 from splitplan.units import format_shape
 
 Side = tuple[Storage, Encoding]
+
+
+class Pair(NamedTuple):
+    """`shape` is the logical one, and `notes` say what was assumed."""
+
+    actual: Tensor
+    reference: Tensor
+    shape: Shape
+    notes: list[str]
 
 
 def _squeezed(shape: Shape) -> Shape:
@@ -68,8 +78,7 @@ def describe(tensor: Tensor) -> str:
     return f"{tensor.storage.name} has {size:,} bytes ({values:,} {tensor.dtype} values{rest})"
 
 
-def pair(first: Side, second: Side, shape: Shape | None) -> tuple[Tensor, Tensor, Shape, list[str]]:
-    """The actual and the reference tensor, their logical shape, and what was assumed."""
+def pair(first: Side, second: Side, shape: Shape | None) -> Pair:
     shape = logical_shape([first, second], shape)
     actual, reference = view(first, shape), view(second, shape)
     notes = []
@@ -89,4 +98,4 @@ def pair(first: Side, second: Side, shape: Shape | None) -> tuple[Tensor, Tensor
             f"{describe(actual)} and {describe(reference)}, but shape {format_shape(shape)} needs "
             f"{wrong.needed_bytes:,} bytes in {wrong.storage.name}. {size_hints(actual, reference)}"
         )
-    return actual, reference, shape, notes
+    return Pair(actual, reference, shape, notes)

@@ -10,6 +10,8 @@ from splitplan.compare.verdict import Comparison
 from splitplan.report.terminal import bar, console, printable, say, show_table
 from splitplan.units import format_shape
 
+_EXPLAINED_CULPRITS = 10
+
 
 def _figures(result: Comparison) -> list[tuple[str, str]]:
     place = [int(at) for at in np.unravel_index(result.max_error_index, result.shape)]
@@ -58,7 +60,7 @@ def show_comparison(result: Comparison) -> None:
         bins = (
             (f"{b.below:.0e}", f"{b.fraction:.1%}", bar(b.fraction, 40))
             for b in result.histogram
-            if b.fraction
+            if round(b.fraction, 3)
         )
         show_table([">Error below", ">Share", ""], bins)
     say()
@@ -73,6 +75,15 @@ def _tensor_row(tensor: TensorResult) -> list[str]:
     return [tensor.name, *figures, "pass" if result.passed else "FAIL"]
 
 
+def _say_culprits(culprits: Sequence[str], tensors: Sequence[TensorResult]) -> None:
+    say(f"FAIL: at fault on their own inputs, worst first: {', '.join(culprits)}", "bold red")
+    results = {tensor.name: tensor.comparison for tensor in tensors}
+    for name in culprits[:_EXPLAINED_CULPRITS]:
+        if result := results[name]:
+            say(name, "bold")
+            _say_reasons(result)
+
+
 def show_dumps(result: DumpComparison) -> None:
     headers = ["Tensor", ">Cosine", ">Relative L2", ">Largest error", ">Verdict"]
     show_table(headers, map(_tensor_row, result.tensors))
@@ -85,6 +96,13 @@ def show_dumps(result: DumpComparison) -> None:
     ):
         if files:
             say(f"Only in {side}: {', '.join(files)}")
+    if result.skipped:
+        say(f"Skipped as side files: {', '.join(result.skipped)}")
+    for ambiguity in result.ambiguous:
+        say(f"Not compared, since it is ambiguous: {ambiguity}", "yellow")
+    if result.culprits:
+        _say_culprits(result.culprits, result.tensors)
+        return
     first = next((tensor for tensor in result.tensors if not tensor.passed), None)
     if first is None:
         say(f"PASS: all {len(result.tensors)} pairs", "bold green")

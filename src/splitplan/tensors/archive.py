@@ -1,4 +1,4 @@
-"""The tensors in a folder, a .npz, a .zip or a .tar. Nothing is ever unpacked by its name."""
+"""The tensors in a folder, an archive or a .safetensors file. Nothing is unpacked by its name."""
 
 import re
 import tarfile
@@ -8,25 +8,37 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, NamedTuple
 
 from splitplan.errors import InputError
 from splitplan.files import PathLike, reading
 from splitplan.formats import Format, identify_path, mismatch
+from splitplan.tensors import safetensors_file, text
 from splitplan.tensors.storage import Storage, from_path, from_stream
 
 MAX_TENSORS = 100_000
 _ZIPS = (".npz", ".zip")
 _TARS = (".tar", ".tar.gz", ".tgz", ".tar.xz", ".tar.bz2")
-_NOTES = (".txt", ".csv", ".json", ".log", ".md", ".xml", ".ini", ".db")
-_NOT_TENSORS = (*_NOTES, ".onnx", *_ZIPS, *_TARS)
+_NOTES = (".txt", ".csv", ".json", ".log", ".md", ".xml", ".ini", ".db", ".yaml", ".yml", ".cfg")
+_VIEWS = (".html", ".png", ".jpg", ".jpeg", ".pdf", ".xlsx")
+_MODELS = (".onnx", ".onnx.data", ".rknn", ".dlc", ".om", ".tflite", ".so")
+_NOT_TENSORS = (*_NOTES, *_VIEWS, *_MODELS, *_ZIPS, *_TARS)
 _ARCHIVES = (Format.ZIP, Format.NPZ, Format.TAR, Format.GZIP, Format.COMPRESSED)
 
 Opener = Callable[[ExitStack], Storage]
 
 
+class Contents(NamedTuple):
+    """A way to open each tensor, by its relative name, and the names of all else."""
+
+    tensors: dict[str, Opener]
+    side_files: list[str]
+
+
 def is_collection(path: PathLike) -> bool:
-    return Path(path).is_dir() or str(path).lower().endswith(_ZIPS + _TARS)
+    return Path(path).is_dir() or str(path).lower().endswith(
+        (*_ZIPS, *_TARS, safetensors_file.SUFFIX)
+    )
 
 
 def natural_order(name: str) -> list[Any]:
@@ -47,36 +59,73 @@ def _unpacking(path: PathLike) -> Iterator[None]:
             raise InputError(f"{path} ({size:,} bytes) is not a whole archive: {cause}") from None
 
 
-def members(path: PathLike, stack: ExitStack) -> dict[str, Opener]:
-    """A way to open each tensor, by its relative name. A .npz keeps its own order."""
+def _files(path: PathLike, stack: ExitStack) -> tuple[list[str], Callable[[str], Any]]:
+    """Their names, and what opens one of them as a stream."""
+    if Path(path).is_dir():
+        files = (file for file in Path(path).rglob("*") if file.is_file())
+        names = [file.relative_to(path).as_posix() for file in files]
+        return names, lambda name: Path(path, name).open("rb")
+    if str(path).lower().endswith(_ZIPS):
+        zipped = stack.enter_context(zipfile.ZipFile(path))
+        return [info.filename for info in zipped.infolist() if not info.is_dir()], zipped.open
+    tar = stack.enter_context(tarfile.open(path))  # noqa: SIM115
+    return [info.name for info in tar if info.isfile()], tar.extractfile
 
-    def open_member(extract: Callable[[str], Any], name: str, inner: ExitStack) -> Storage:
+
+def _is_tensor(name: str, names: set[str], extract: Callable[[str], Any]) -> bool:
+    file = PurePosixPath(name)
+    if file.name.startswith("."):
+        return False
+    if file.suffix.lower() != ".txt":
+        return not name.lower().endswith(_NOT_TENSORS)
+    twin = file.with_suffix(".npy")  # RKNN writes both, and only this one has the shape
+    if not names.isdisjoint(map(str, (twin, file.parent / "npy" / twin.name))):
+        return False
+    with extract(name) as stream:
+        return text.starts_as_numbers(stream)
+
+
+def _in_safetensors(path: PathLike) -> dict[str, Opener]:
+    names = sorted(safetensors_file.tensor_names(path), key=natural_order)
+    return {name: partial(safetensors_file.open_tensor, path, name) for name in names}
+
+
+def _openers(path: PathLike, name: str, extract: Callable[[str], Any]) -> dict[str, Opener]:
+    def open_member(inner: ExitStack) -> Storage:
         with _unpacking(path), extract(name) as stream:
             return from_stream(stream, f"{path}:{name}", inner)
 
-    found: dict[str, Opener]
-    with _unpacking(path):
-        if Path(path).is_dir():
-            files = (file for file in Path(path).rglob("*") if file.is_file())
-            found = {file.relative_to(path).as_posix(): partial(from_path, file) for file in files}
-        elif str(path).lower().endswith(_ZIPS):
-            zipped = stack.enter_context(zipfile.ZipFile(path))
-            names = [info.filename for info in zipped.infolist() if not info.is_dir()]
-            found = {name: partial(open_member, zipped.open, name) for name in names}
-        else:
-            tar = stack.enter_context(tarfile.open(path))  # noqa: SIM115
-            names = [info.name for info in tar if info.isfile()]
-            found = {name: partial(open_member, tar.extractfile, name) for name in names}
-    names = [
-        name
-        for name in found
-        if not PurePosixPath(name).name.startswith(".") and not name.lower().endswith(_NOT_TENSORS)
-    ]
-    if not 1 <= len(names) <= MAX_TENSORS:
-        raise InputError(f"{path} holds {len(names):,} tensors; it must hold 1 to {MAX_TENSORS:,}.")
-    if not str(path).lower().endswith(".npz"):
-        names.sort(key=natural_order)
-    return {name: found[name] for name in names}
+    if not Path(path).is_dir():
+        return {name: open_member}
+    if not name.lower().endswith(safetensors_file.SUFFIX):
+        return {name: partial(from_path, Path(path, name))}
+    inside = _in_safetensors(Path(path, name))
+    return {name if len(inside) == 1 else f"{name}/{key}": each for key, each in inside.items()}
+
+
+def contents(path: PathLike, stack: ExitStack) -> Contents:
+    """A .npz keeps its own order."""
+    found = Contents({}, [])
+    if str(path).lower().endswith(safetensors_file.SUFFIX) and not Path(path).is_dir():
+        found.tensors.update(_in_safetensors(path))
+    else:
+        with _unpacking(path):
+            names, extract = _files(path, stack)
+            if not str(path).lower().endswith(".npz"):
+                names.sort(key=natural_order)
+            every = set(names)
+            for name in names:
+                if _is_tensor(name, every, extract):
+                    found.tensors.update(_openers(path, name, extract))
+                else:
+                    found.side_files.append(name)
+    if not 1 <= (count := len(found.tensors)) <= MAX_TENSORS:
+        raise InputError(f"{path} holds {count:,} tensors; it must hold 1 to {MAX_TENSORS:,}.")
+    return found
+
+
+def members(path: PathLike, stack: ExitStack) -> dict[str, Opener]:
+    return contents(path, stack).tensors
 
 
 def open_single(path: PathLike, stack: ExitStack) -> Storage:

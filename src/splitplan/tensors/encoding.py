@@ -18,6 +18,7 @@ LAYOUTS = ("NCHW", "NHWC", "NC1HWC0")
 _ALIASES = {"half": "float16", "float": "float32", "double": "float64", "bf16": "bfloat16"}
 
 Shape = tuple[int, ...]
+ByChannel = float | tuple[float, ...]
 
 
 def parse_dtype(dtype: Any, what: str) -> str:
@@ -47,13 +48,17 @@ class Encoding:
     byte_order: str = "little"
     c0: int = 16
     row_stride: int | None = None
-    scale: float = 1.0
-    zero_point: float = 0.0
+    scale: ByChannel = 1.0
+    zero_point: ByChannel = 0.0
     swap_rgb: bool = False
 
     @property
     def needs_shape(self) -> bool:
         return self.layout != "NCHW" or self.row_stride is not None or self.swap_rgb
+
+    @property
+    def is_scaled(self) -> bool:
+        return self.scale != 1 or self.zero_point != 0
 
     def stored_shape(self, shape: Shape) -> Shape:
         batch, channels, height, width = shape
@@ -80,8 +85,6 @@ def parse_encoding(prefix: str = "", **options: Any) -> Encoding:
             given[key] = choose(value, LAYOUTS if key == "layout" else ("little", "big"), flag)
         elif key in ("c0", "row_stride") and not 1 <= value < 2**31:
             raise InputError(f"{flag}: must be a positive whole number, not {value}.")
-        elif not math.isfinite(value) or (key == "scale" and not value):
-            raise InputError(f"{flag}: {value} is not a usable number.")
     return Encoding(**given)
 
 

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import shutil
 import tempfile
 import threading
@@ -18,10 +19,12 @@ from numpy.typing import ArrayLike, NDArray
 from splitplan.errors import InputError
 from splitplan.files import PathLike, reading
 from splitplan.formats import Format, identify, mismatch
+from splitplan.tensors import text
 from splitplan.tensors.encoding import DTYPES, Shape, numpy_dtype
 
 Bytes = NDArray[np.uint8]
 _MAX_PROTOBUF_BYTES = 2**31 - 1
+_NUMBERS = re.compile(rb"(\xef\xbb\xbf)?[-+.\deEnaif\s]+")
 
 
 @dataclass(frozen=True)
@@ -84,6 +87,8 @@ def _from_file(file: Any, name: str, stack: ExitStack) -> Storage:
         return _from_npy(file, name, size, stack)
     if found == Format.ONNX_TENSOR:
         return _from_onnx_tensor(file, name, size)
+    if found == Format.TEXT or (name.lower().endswith(".txt") and _is_short_text(file, found)):
+        return _from_text(file, name, stack)
     if found and found != Format.PRINTABLE:
         raise _no_tensor(name, found)
     if name.lower().endswith(".npy"):
@@ -93,10 +98,22 @@ def _from_file(file: Any, name: str, stack: ExitStack) -> Storage:
     return Storage(name, size, _reader(file, name, 0), looks_like_text=found is not None)
 
 
+def _is_short_text(file: IO[bytes], found: Format | None) -> bool:
+    """Too short or too even to tell from raw values, but for its name."""
+    head = file.read(4096)
+    file.seek(0)
+    return found == Format.PRINTABLE or (not found and bool(_NUMBERS.fullmatch(head)))
+
+
+def _from_text(file: IO[bytes], name: str, stack: ExitStack) -> Storage:
+    binary = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+    count = text.convert(file, name, binary)
+    return Storage(name, 8 * count, _reader(binary, name, 0), np.dtype(np.float64), (count,))
+
+
 def _no_tensor(name: str, found: Format) -> InputError:
-    if found == Format.TEXT:
-        return InputError(f"{name} looks like text, not a tensor. Save its values as .npy.")
-    advice = "Rename it to end in .npz." if found == Format.NPZ else "Save its values as .npy."
+    suffix = {Format.NPZ: ".npz", Format.SAFETENSORS: ".safetensors"}.get(found)
+    advice = f"Rename it to end in {suffix}." if suffix else "Save its values as .npy."
     return InputError(mismatch(name, found, "a tensor", advice))
 
 

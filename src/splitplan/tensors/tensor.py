@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from splitplan.errors import InputError
-from splitplan.tensors.encoding import Encoding, Shape, item_bytes, numpy_dtype
+from splitplan.tensors.encoding import ByChannel, Encoding, Shape, item_bytes, numpy_dtype
 from splitplan.tensors.storage import Storage
 
 Box = tuple[range, ...]
@@ -58,9 +58,28 @@ class Tensor:
             values = self._read_stored((batch, channels, rows, columns))
         if encoding.swap_rgb:
             values = values[:, ::-1]
-        if encoding.scale != 1 or encoding.zero_point:
-            return (values.astype(np.float64) - encoding.zero_point) * encoding.scale
+        if encoding.is_scaled:
+            zero_point = self._over(encoding.zero_point, box)
+            return np.asarray(
+                (values.astype(np.float64) - zero_point) * self._over(encoding.scale, box)
+            )
         return values
+
+    def _over(self, given: ByChannel, box: Box) -> Any:
+        """Channels are axis 1, or else the last, as in a sequence of tokens."""
+        if not isinstance(given, tuple):
+            return given
+        axis = next((axis for axis in (1, 3) if self.shape[axis] == len(given)), None)
+        if axis is None:
+            raise InputError(
+                f"The scale or the zero point has {len(given):,} values, but {self.storage.name} "
+                f"has {self.shape[1]:,} channels. Check the file, and --shape."
+            )
+        return np.reshape(given[box[axis].start : box[axis].stop], [-1] + [1] * (3 - axis))
+
+    def scales(self) -> Any:
+        """In a shape that broadcasts over the whole tensor."""
+        return self._over(self.encoding.scale, tuple(map(range, self.shape)))
 
     def _read_stored(self, box: Box) -> NDArray[Any]:
         """One read for each contiguous run of the box."""

@@ -1,0 +1,1 @@
+"""An NPU's dumps against the model itself, layer by layer."""

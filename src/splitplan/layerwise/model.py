@@ -1,0 +1,140 @@
+"""Comparing dumps with the model that they come from."""
+
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from splitplan.compare.api import Settings
+from splitplan.compare.dumps import DumpComparison, summed_up
+from splitplan.cutting.frames import FrameLike, make_frame
+from splitplan.errors import InputError
+from splitplan.files import PathLike
+from splitplan.graph.load import load_graph
+from splitplan.graph.network import Graph
+from splitplan.graph.source import InputShape
+from splitplan.layerwise.names import Matches, Names, match
+from splitplan.layerwise.walk import Dump, Walk, worst_first
+from splitplan.progress import Progress
+from splitplan.tensors.archive import Contents, contents, is_collection, members, open_single
+from splitplan.tensors.channel_values import by_channel, values_in
+from splitplan.tensors.encoding import ByChannel, Encoding, item_bytes
+
+_BY_TENSOR = ("scale", "zero_point")
+
+
+def _names(graph: Graph) -> Names:
+    def comparable(name: str) -> bool:
+        tensor = graph.tensors.get(name)
+        return bool(tensor and tensor.holds_array) and name not in graph.constants
+
+    nodes = {
+        n.name: [out if comparable(out) else "" for out in n.proto.output] for n in graph.nodes
+    }
+    tensors = [*filter(comparable, graph.inputs), *(t for own in nodes.values() for t in own if t)]
+    return Names(tensors, nodes, [name for name in graph.outputs if comparable(name)])
+
+
+def _output_of_size(path: PathLike, graph: Graph, outputs: list[str], encoding: Encoding) -> str:
+    """For a lone file whose name says nothing."""
+    if len(outputs) == 1:
+        return outputs[0]
+    with ExitStack() as stack:
+        storage = open_single(path, stack)
+    if storage.dtype or encoding.dtype:
+        counts = [storage.size_bytes / item_bytes(encoding.dtype or str(storage.dtype))]
+    else:
+        counts = [storage.size_bytes / size for size in (4, 2, 1)]
+    fitting = [name for name in outputs if graph.tensors[name].size in counts]
+    if len(fitting) != 1:
+        raise InputError(
+            f"{path} could be any of the model's outputs {', '.join(fitting or outputs)}. Name the "
+            "file for one of them."
+        )
+    return fitting[0]
+
+
+def _matched(actual: PathLike, found: Contents, graph: Graph, encoding: Encoding) -> Matches:
+    names, files = _names(graph), list(found.tensors)
+    matches = match(files, names)
+    if matches.files:
+        return matches
+    if matches.ambiguous:
+        first = matches.ambiguous[0]
+        advice = "Give the folder of one run." if first.files[1:] else "Name it as the model does."
+        raise InputError(f"{actual} holds no dump that is certain. {first} {advice}")
+    if len(files) == 1 and names.outputs:
+        return Matches(
+            {_output_of_size(actual, graph, list(names.outputs), encoding): files[0]}, []
+        )
+    raise InputError(
+        f"No dump in {actual} (such as {files[0]}) is named for a tensor or a node of the model "
+        f"(such as {names.tensors[-1]})."
+    )
+
+
+def _by_tensor(path: PathLike, flag: str, graph: Graph) -> dict[str, ByChannel]:
+    """From a .npz or a folder whose entries are named as dumps are."""
+    with ExitStack() as stack:
+        entries = members(path, stack)
+        matches = match(list(entries), _names(graph))
+        if unused := [file for file in entries if file not in matches.files.values()]:
+            raise InputError(
+                f"{flag}: {unused[0]} in {path} does not name one tensor of the model."
+            )
+        return {
+            name: by_channel(values_in(entries[file](stack), flag), flag)
+            for name, file in matches.files.items()
+        }
+
+
+def _encoding(name: str, shared: Encoding, tables: Mapping[str, Mapping[str, Any]]) -> Encoding:
+    own = {key: table[name] for key, table in tables.items() if name in table}
+    return replace(shared, **own)
+
+
+def compare_with_model(
+    actual: PathLike,
+    model: PathLike,
+    frame: FrameLike,
+    input_shape: InputShape,
+    isolate: bool,
+    progress: Progress | None,
+    options: dict[str, Any],
+) -> DumpComparison:
+    tabled = {
+        key: options.pop(key)
+        for key in _BY_TENSOR
+        if isinstance(options.get(key), str | Path) and is_collection(options[key])
+    }
+    settings = Settings.parse(**options)
+    if settings.shape or settings.reference != Encoding():
+        raise InputError("The model gives the shapes and the reference: drop --shape and --ref-*.")
+    with ExitStack() as stack:
+        if is_collection(actual):
+            found = contents(actual, stack)
+        else:
+            found = Contents({Path(actual).name: partial(open_single, actual)}, [])
+        graph, _ = load_graph(model, input_shape)
+        matches = _matched(actual, found, graph, settings.actual)
+        tables = {k: _by_tensor(p, f"--{k.replace('_', '-')}", graph) for k, p in tabled.items()}
+        dumps = {
+            name: Dump(file, found.tensors[file], _encoding(name, settings.actual, tables))
+            for name, file in matches.files.items()
+        }
+        walk, results = Walk(graph, make_frame(graph, frame), settings, isolate=isolate), []
+        for result in walk.results(dumps):
+            results.append(result)
+            if progress:
+                progress(len(results), len(dumps))
+    paired = set(matches.files.values())
+    return replace(
+        summed_up(results, walk.exchanges),
+        unpaired_actual=[file for file in found.tensors if file not in paired],
+        unpaired_reference=[name for name in graph.outputs if name not in dumps],
+        skipped=found.side_files,
+        ambiguous=matches.ambiguous,
+        culprits=worst_first(results) if isolate else None,
+    )

@@ -1,0 +1,113 @@
+"""Which of a model's tensors each dump holds, through the ways that vendors mangle names."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+from urllib.parse import unquote
+
+from splitplan.compare.dumps import Ambiguity, ascend_operators, stem_of
+
+_PREFIXES = (r"", r"\d+[_.-]", r"\d+_[A-Za-z][A-Za-z0-9]*_")
+"""A place in the run, and after it the operator's type, as RKNN's runtime writes them."""
+_SUFFIXES = (r"", r"_native", r"[:_]0", r"_shape(_\d+)+(_[a-z]+\d*)?", r"_out0_n[chw]{3}(_\d+)+")
+_NUMBERED_OUTPUT = re.compile(r"(?:.*[/_])?out(?:put)?[_-]?(\d+)", re.IGNORECASE)
+
+
+class Names(NamedTuple):
+    """What a dump may be named for. `nodes` has the outputs of each."""
+
+    tensors: Sequence[str]
+    nodes: Mapping[str, Sequence[str]]
+    outputs: Sequence[str]
+
+
+class Matches(NamedTuple):
+    files: dict[str, str]
+    """By tensor."""
+    ambiguous: list[Ambiguity]
+
+
+def _as_a_path(name: str) -> str:
+    return name.lstrip("/")
+
+
+def _underscored(name: str) -> str:
+    return re.sub(r"\W", "_", name).lstrip("_")
+
+
+def _words(name: str) -> str:
+    return re.sub(r"[\W_]+", "_", name).strip("_").casefold()
+
+
+_SPELLINGS: tuple[Callable[[str], str], ...] = (str, _as_a_path, _underscored, _words)
+"""From the strictest to the loosest."""
+
+
+def _tails(file: str) -> list[str]:
+    """A tensor's slashes may have become folders, inside the vendor's own."""
+    parts = unquote(stem_of(file)).split("/")
+    return ["/".join(parts[first:]) for first in range(len(parts))]
+
+
+def _undecorated(tail: str) -> Iterator[str]:
+    for prefix in _PREFIXES:
+        for suffix in _SUFFIXES:
+            if (prefix or suffix) and (match := re.fullmatch(f"{prefix}(?P<own>.+){suffix}", tail)):
+                yield match["own"]
+
+
+class _Index:
+    def __init__(self, names: Names) -> None:
+        self._names = names
+        self._tensors = [self._by(spell, names.tensors) for spell in _SPELLINGS]
+        self._nodes = [self._by(spell, list(names.nodes)) for spell in _SPELLINGS]
+
+    @staticmethod
+    def _by(spell: Callable[[str], str], names: Sequence[str]) -> dict[str, list[str]]:
+        found = defaultdict(list)
+        for name in names:
+            found[spell(name)].append(name)
+        return found
+
+    @staticmethod
+    def _looked_up(word: str, indexes: list[dict[str, list[str]]]) -> list[str]:
+        hits = (index.get(spell(word)) for spell, index in zip(_SPELLINGS, indexes, strict=True))
+        return next(filter(None, hits), [])
+
+    def _outputs(self, word: str, place: int) -> list[str]:
+        outputs = (self._names.nodes[node] for node in self._looked_up(word, self._nodes))
+        return [own[place] for own in outputs if place < len(own) and own[place]]
+
+    def _named(self, word: str) -> list[str]:
+        return self._looked_up(word, self._tensors) or self._outputs(word, 0)
+
+    def _readings(self, file: str) -> Iterator[list[str]]:
+        """The surest first. Those that are equally sure come together."""
+        tails = _tails(file)
+        yield from map(self._named, tails)
+        yield [
+            name
+            for word, place in ascend_operators(file)
+            for name in self._outputs(word, place) or self._looked_up(word, self._tensors)
+        ]
+        for tail in tails:
+            yield [name for word in _undecorated(tail) for name in self._named(word)]
+        if numbered := _NUMBERED_OUTPUT.fullmatch(tails[-1]):
+            yield list(self._names.outputs[int(numbered[1]) :][:1])
+
+    def tensors_for(self, file: str) -> list[str]:
+        return list(dict.fromkeys(next(filter(None, self._readings(file)), [])))
+
+
+def match(files: Sequence[str], names: Names) -> Matches:
+    """A file that could be two tensors is left out, and so are two files that could be one."""
+    index, claims, ambiguous = _Index(names), defaultdict(list), []
+    for file in files:
+        tensors = index.tensors_for(file)
+        if len(tensors) == 1:
+            claims[tensors[0]].append(file)
+        elif tensors:
+            ambiguous.append(Ambiguity([file], tensors))
+    ambiguous += [Ambiguity(own, [tensor]) for tensor, own in claims.items() if len(own) > 1]
+    return Matches({tensor: own[0] for tensor, own in claims.items() if len(own) == 1}, ambiguous)
