@@ -59,6 +59,15 @@ def test_the_culprits_are_the_planted_layers_and_none_downstream(seed):
     assert result.culprits == sorted(planted, key=errors.get, reverse=True)
 
 
+def test_a_small_fault_is_found_unless_the_user_allows_as_much(cli):
+    net = small_cnn()
+    dump({"t0": 1.02 * every_tensor(saved(net), net.feeds)["t0"]}, "dumps")
+    line = "compare dumps net.onnx --input x.npy --isolate"
+    assert cli.json(line, code=1)["culprits"] == ["t0"]
+    assert "worst first: t0" in cli(line, code=1).stdout
+    assert cli.json(f"{line} --max-error 0.05")["culprits"] == []
+
+
 def test_a_fault_between_two_dumps_is_laid_at_the_later_one():
     net = small_cnn()
     model, faulty = saved(net), net.model()

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from splitplan.cli import common
 from splitplan.compare.dumps import TensorResult
@@ -61,8 +62,10 @@ def _files_read(paths: tuple[str, str], options: dict[str, Any]) -> list[Any]:
 @click.option("--shape", metavar="NxCxHxW", help="The logical shape, whatever the layouts.")
 @_encoding_options
 @click.option("--swap-rgb", is_flag=True, help="Reverse the three channels of ACTUAL.")
-@click.option("--min-cosine", type=float, help=f"Least cosine to pass.  [default: {MIN_COSINE}]")
-@click.option("--max-error", type=float, help=f"Largest relative L2.  [default: {MAX_RELATIVE_L2}]")
+@click.option("--min-cosine", default=MIN_COSINE, show_default=True, help="Least cosine to pass.")
+@click.option(
+    "--max-error", default=MAX_RELATIVE_L2, show_default=True, help="Largest relative L2."
+)
 @click.option("--atol", type=float, help="Also require |error| <= atol + rtol * |reference|.")
 @click.option("--rtol", type=float, help="See --atol.")
 @click.option("--allow-nonfinite", is_flag=True, help="Skip unmatched NaN and infinity.")
@@ -76,6 +79,9 @@ def command(
 ) -> None:
     """Judge a tensor, or a folder of dumps, against its reference or its ONNX model."""
     paths, unpaired = (actual, reference), []
+    for gate in ("min_cosine", "max_error"):  # with --isolate, they bind only if they are given
+        if click.get_current_context().get_parameter_source(gate) is ParameterSource.DEFAULT:
+            del options[gate]
     if junit:
         refuse_overwrite([junit], _files_read(paths, options))
     collections = paths[:1] if options["input"] else paths
