@@ -182,6 +182,10 @@ def test_an_ambiguous_name_is_reported_and_not_guessed(files):
     assert list(found.files) == ["out"] and [each.files for each in found.ambiguous] == [files]
 
 
+def test_a_constants_dump_is_not_taken_for_a_like_name():
+    assert not match(["out_0.raw"], NAMES._replace(others=["out_0"])).files
+
+
 def two_headed():
     net = Net((1, 3, 8, 8))
     trunk = net.conv(4)

@@ -34,7 +34,9 @@ def _names(graph: Graph) -> Names:
         n.name: [out if comparable(out) else "" for out in n.proto.output] for n in graph.nodes
     }
     tensors = [*filter(comparable, graph.inputs), *(t for own in nodes.values() for t in own if t)]
-    return Names(tensors, nodes, [name for name in graph.outputs if comparable(name)])
+    written = {name for node in graph.constants.original.graph.node for name in node.output}
+    outputs = [name for name in graph.outputs if comparable(name)]
+    return Names(tensors, nodes, outputs, dict.fromkeys(sorted(written.difference(tensors))))
 
 
 def _output_of_size(path: PathLike, graph: Graph, outputs: list[str], encoding: Encoding) -> str:

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -15,11 +15,15 @@ _NUMBERED_OUTPUT = re.compile(r"(?:.*[/_])?out(?:put)?[_-]?(\d+)", re.IGNORECASE
 
 
 class Names(NamedTuple):
-    """What a dump may be named for. `nodes` has the outputs of each."""
+    """What a dump may be named for. `nodes` has the outputs of each.
+
+    A dump of one of `others`, such as a constant, is not compared, nor taken for a like name's.
+    """
 
     tensors: Sequence[str]
     nodes: Mapping[str, Sequence[str]]
     outputs: Sequence[str]
+    others: Collection[str] = ()
 
 
 class Matches(NamedTuple):
@@ -60,7 +64,7 @@ def _undecorated(tail: str) -> Iterator[str]:
 class _Index:
     def __init__(self, names: Names) -> None:
         self._names = names
-        self._tensors = [self._by(spell, names.tensors) for spell in _SPELLINGS]
+        self._tensors = [self._by(spell, [*names.tensors, *names.others]) for spell in _SPELLINGS]
         self._nodes = [self._by(spell, list(names.nodes)) for spell in _SPELLINGS]
 
     @staticmethod
@@ -105,9 +109,11 @@ def match(files: Sequence[str], names: Names) -> Matches:
     index, claims, ambiguous = _Index(names), defaultdict(list), []
     for file in files:
         tensors = index.tensors_for(file)
+        if all(tensor in names.others for tensor in tensors):
+            continue
         if len(tensors) == 1:
             claims[tensors[0]].append(file)
-        elif tensors:
+        else:
             ambiguous.append(Ambiguity([file], tensors))
     ambiguous += [Ambiguity(own, [tensor]) for tensor, own in claims.items() if len(own) > 1]
     return Matches({tensor: own[0] for tensor, own in claims.items() if len(own) == 1}, ambiguous)
