@@ -105,3 +105,12 @@ def test_frames_for_a_leader_on_another_host_cross_its_link():
     assert found.fps == pytest.approx(10e6 / (8 * 4 * 3 * 224 * 224), rel=0.01)
     alone = splitplan.plan("resnet18", cluster="c.toml", max_latency=1.01 * found.single_device_s)
     assert alone.latency_s == found.single_device_s < alone.loaded_latency_s
+
+
+def test_the_hand_over_lowers_the_rate_and_not_the_latency():
+    """A frame computes for 2 s, and its hand-over is 8 messages of 0.25 s."""
+    net = Net((1, 1, 1, 1000))
+    net.add("Relu")
+    Path("Board.txt").write_text("2e7-0\nseconds_per_messages = 0.25")
+    found = splitplan.plan(net.save(), "Board", models=".")
+    assert (found.latency_s, found.fps) == pytest.approx((2, 1 / 4))

@@ -21,6 +21,9 @@ from splitplan.planning.work import COPY_TERMS, shard_work
 from splitplan.planning.workload import REMEMBERED, Workload
 from splitplan.schedule.steps import LEADER, Compute, Receive, Send, Span
 
+_HAND_OVER_MESSAGES = 8
+"""A request and a reply at each of two ends, for the leader and for one other rank."""
+
 
 def overload(used: Any, limit: Any) -> Any:
     """How far memory is over its limit, for numbers or arrays. Squares favour an even overload."""
@@ -79,6 +82,13 @@ def _feed_s(graph: Graph, leader: Device) -> tuple[float, float]:
     return input_bytes * byte_s, (graph.frame_bytes - input_bytes) * byte_s
 
 
+def _hand_over_s(graph: Graph, leader: Device) -> float:
+    """Of the leader's cores: requests and replies, and a copy on each side of the shared memory."""
+    elements = sum(graph.tensors[name].size for name in (*graph.inputs, *graph.outputs))
+    price_s = leader.model.price_s
+    return _HAND_OVER_MESSAGES * price_s("messages") + 2 * elements * price_s("edge_elements")
+
+
 class _Shared:
     """What does not depend on the cluster."""
 
@@ -104,7 +114,8 @@ class Simulator:
         self._bytes_per_s = [[min(a, b) / 8 for a in links] for b in links]
         self.carrier = Carrier(self.graph, cluster)
         self._feed_s = _feed_s(self.graph, cluster.devices[LEADER])
-        self.feed_s = sum(self._feed_s)
+        self._hand_over_s = _hand_over_s(self.graph, cluster.devices[LEADER])
+        self.feed_s = sum(self._feed_s) + self._hand_over_s
         """What a frame takes on its way to and from the leader. It is no part of `latency_s`."""
         self._seconds = lru_cache(REMEMBERED)(self._price)
 
@@ -193,8 +204,9 @@ class Simulator:
     def loads_s(self, outcome: Outcome) -> NDArray[np.float64]:
         """What a frame takes of each device's time, then of each uplink's, then each downlink's."""
         devices, uplinks, downlinks = ([0.0] * len(self.cluster.devices) for _ in range(3))
+        devices[LEADER] = self._hand_over_s
         if self.cluster.medium == "shared":
-            uplinks[0] = downlinks[0] = self.feed_s
+            uplinks[0] = downlinks[0] = sum(self._feed_s)
         else:
             downlinks[LEADER], uplinks[LEADER] = self._feed_s
         for computed in outcome.computes:

@@ -88,24 +88,24 @@ def _save(path: Path, outputs: Frame) -> None:
         save_bin(path, values)
 
 
+def _frames(tasks: Sequence[Task], first: Frame, repeat: int, graph: Graph) -> Iterator[FrameLike]:
+    yield from itertools.repeat(first, repeat)
+    for file, _ in tasks[1:]:
+        try:
+            frame: FrameLike = make_frame(graph, file)
+        except InputError:
+            frame = file  # the runner refuses it likewise, in its turn
+        yield from itertools.repeat(frame, repeat)
+
+
 def _streamed(
     runner: Runner, tasks: Sequence[Task], first: Frame, repeat: int, progress: Progress | None
 ) -> None:
     """A bad frame fails alone. Once the others are done, the first such is reported."""
-
-    def frames() -> Iterator[FrameLike]:
-        yield from itertools.repeat(first, repeat)
-        for file, _ in tasks[1:]:
-            try:
-                frame: FrameLike = make_frame(blueprint_of(runner.plan).graph, file)
-            except InputError:
-                frame = file  # the runner refuses it likewise, in its turn
-            yield from itertools.repeat(frame, repeat)
-
-    results, errors = runner.stream(frames()), dict[Path | None, InputError]()
-    for done, ((file, output), turn) in enumerate(
-        ((task, turn) for task in tasks for turn in range(repeat)), 1
-    ):
+    results = runner.stream(_frames(tasks, first, repeat, blueprint_of(runner.plan).graph))
+    errors: dict[Path | None, InputError] = {}
+    for done in range(len(tasks) * repeat):
+        file, output = tasks[done // repeat]
         try:
             outputs = next(results)
         except Refused as error:
@@ -115,10 +115,10 @@ def _streamed(
         except StopIteration:  # the last error was not a frame's own
             raise errors.popitem()[1] from None
         else:
-            if output and not turn:
+            if output and done % repeat == 0:
                 _save(output, outputs)
         if progress:
-            progress(done, len(tasks) * repeat)
+            progress(done + 1, len(tasks) * repeat)
     if errors:
         earliest, others = next(iter(errors.values())), len(errors) - 1
         raise InputError(f"{earliest} {others:,} more failed too.") if others else earliest

@@ -19,12 +19,13 @@ from splitplan.search.search import best_layout, refined, search
 Group = tuple[int, ...]
 _EVERY_ORDER_UP_TO = 3
 _RELAY_SLOWDOWN = 1e4
+_RELAY_TERMS = ("messages", "edge_elements", "encoded_elements", "decoded_elements")
 
 
 def _relaying(leader: Device) -> Device:
     """A leader that only hands frames on, as a device too slow to be given work."""
     model = leader.model
-    prices_s = {t: model.price_s(t) for t in ("messages", "encoded_elements", "decoded_elements")}
+    prices_s = {t: model.price_s(t) for t in _RELAY_TERMS}
     slow = replace(model, slope=model.slope * _RELAY_SLOWDOWN, prices_s=prices_s)
     return replace(leader, model=slow, memory_bytes=None)
 
