@@ -104,6 +104,22 @@ def test_eight_bit_dumps(form, broken):
     assert ("fitted scale" in str(result.tensors[0].comparison.notes)) == (form == "no scales")
 
 
+def test_a_wrong_gain_shows_through_coarse_steps():
+    net = Net((1, 4, 16, 16))
+    net.add("Neg")
+    saved(net)
+    for gain in (1, 1.08):
+        dump({"t0": np.round(-gain * net.feeds["x"] / 0.1).astype("i1")}, "dumps")
+        assert against_model(isolate=True, scale=0.1).passed == (gain == 1)
+
+
+def test_bytes_that_look_like_text_are_read_where_their_size_is_the_tensors():
+    net = Net((1, 2, 8, 8))
+    net.add("QuantizeLinear", np.float32(0.2), np.uint8(80))
+    dump(every_tensor(saved(net), net.feeds), "dumps")
+    assert against_model().tensors[0].comparison.max_abs_error == 0
+
+
 def test_only_the_layer_that_overflows_is_blamed():
     net = Net((1, 4, 8, 8))
     net.add("Mul", np.float32(1e5))

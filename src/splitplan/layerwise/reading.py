@@ -61,7 +61,7 @@ def paired(storage: Storage, encoding: Encoding, name: str, expected: Array) -> 
     if expected.dtype.kind != "f":  # the model's own whole numbers
         encoding = replace(encoding, scale=1.0, zero_point=0.0)
     untyped = storage.dtype is None and encoding.dtype is None
-    if untyped and not storage.looks_like_text:
+    if untyped:
         encoding = replace(encoding, dtype=_raw_dtype(storage, expected))
     reference = from_array(expected, f"the model's {name}")
     sides = pair((storage, encoding), (reference, Encoding()), None)

@@ -20,6 +20,7 @@ _GRID_SAMPLE = 2**15
 _FEWEST_LEVELS, _MANY_LEVELS = 5, 32
 _MARGIN, _CHANNEL_MARGIN = 4.0, 12.0
 _LEAST_CHANNEL_CELLS = 32
+_LEAST_GAIN, _LEAST_GAIN_CELLS = 0.02, 256
 _FLIPPED_SHARE = 0.005
 
 
@@ -97,6 +98,11 @@ def excess(actual: Array, expected: Array, twin: Array, steps: Array, depth: int
 
     if error.sum() > (most := _MARGIN**2 * noise.sum()):
         return Excess(relative(error.sum(), signal.sum()), relative(most, signal.sum()))
+    # Rounding points every way, so a wrong gain shows through the coarse steps of 8 bits.
+    if signal.sum() and np.count_nonzero(finite) >= _LEAST_GAIN_CELLS:
+        along = np.multiply(actual, expected, dtype=float).sum(where=finite) / signal.sum()
+        if abs(along - 1) > (most := max(_LEAST_GAIN, relative(noise.sum(), signal.sum()))):
+            return Excess(float(abs(along - 1)), most)
     # Boxes swamp the scores beside them. A nearly dead channel shows little noise of its own.
     limits = _CHANNEL_MARGIN**2 * np.maximum(noise, np.quantile(noise, 0.75))
     worst = int(np.argmax(error - limits))
