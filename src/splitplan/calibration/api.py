@@ -2,7 +2,6 @@
 
 import platform
 import re
-import statistics
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -10,7 +9,16 @@ from pathlib import Path
 
 from splitplan import engine
 from splitplan.calibration import survey
-from splitplan.calibration.fitting import Fit, Sample, disturbances, fit, with_int8_prices
+from splitplan.calibration.fitting import (
+    SET_BY_INT8,
+    Fit,
+    Sample,
+    at_one_pace,
+    disturbances,
+    fit,
+    typical_seconds,
+    with_int8_prices,
+)
 from splitplan.calibration.probes import Probe, batches, designed_probes, own_probes
 from splitplan.calibration.samples import load_samples
 from splitplan.errors import InputError
@@ -20,7 +28,7 @@ from splitplan.graph.source import InputShape
 from splitplan.hardware.catalog import FOLDER_NAME, model_files
 from splitplan.hardware.cluster import Cluster, check_threads
 from splitplan.hardware.cluster_file import format_cluster, load_cluster
-from splitplan.hardware.latency import INT8_TERMS, TERMS, WIRE_FLOPS
+from splitplan.hardware.latency import TERMS
 from splitplan.hardware.latency_file import format_latency_model
 from splitplan.planning.plan_file import files_of_model
 from splitplan.progress import Progress
@@ -105,9 +113,9 @@ def _timed(
     return [
         (
             [
-                Sample(probe.work, statistics.median(times), probe.weight)
-                for group, rounds in zip(groups, device, strict=True)
-                for probe, *times in zip(group, *rounds, strict=True)
+                Sample(probe.work, seconds, probe.weight, batch)
+                for batch, (group, rounds) in enumerate(zip(groups, device, strict=True))
+                for probe, seconds in zip(group, typical_seconds(rounds), strict=True)
             ],
             disturbances(device),
         )
@@ -117,6 +125,7 @@ def _timed(
 
 def _fit_measured(
     name: str,
+    probes: list[Probe],
     samples: list[Sample],
     wire_prices_s: dict[str, float],
     where: str,
@@ -128,11 +137,14 @@ def _fit_measured(
     facts |= {
         "engine": f"ONNX Runtime {version}, {short_names(providers)}",
         "threads": str(threads),
+        "operators": " ".join(sorted({name for probe in probes for name in probe.operators})),
     }
     # Sending or receiving a message is, like a call, mostly Python on cold caches.
     steps = ("calls", "messages")
-    others = [(term,) for term in TERMS if term not in (*steps, *INT8_TERMS, *WIRE_FLOPS)]
-    result = fit(name, [s for s in samples if not s.has_int8_work], [steps, *others], facts)
+    others = [(term,) for term in TERMS if term not in (*steps, *SET_BY_INT8, *wire_prices_s)]
+    groups = [steps, *others]
+    samples = at_one_pace(samples, groups)
+    result = fit(name, [s for s in samples if not s.has_int8_work], groups, facts)
     result = with_int8_prices(result, [s for s in samples if s.has_int8_work])
     prices_s = {**result.model.prices_s, **wire_prices_s}
     return replace(result, model=replace(result.model, prices_s=prices_s))
@@ -160,7 +172,14 @@ def _survey(
     fits = [
         (
             _fit_measured(
-                name, samples, wire, there.machine, there.onnxruntime, count, device.named_providers
+                name,
+                probes,
+                samples,
+                wire,
+                there.machine,
+                there.onnxruntime,
+                count,
+                device.named_providers,
             ),
             warnings + job.warnings,
         )
@@ -232,14 +251,17 @@ def calibrate(
             write_file(cluster_path, format_cluster(members))
             return Calibration(str(cluster_path), max(r.error or 0 for r in results), results)
         count = threads or board.cores()
+        probes = [*own, *designed_probes(folder)]
         ((samples, warnings),) = _timed(
-            [*own, *designed_probes(folder)],
+            probes,
             lambda shards, s: [time_shards([folder / n for n in shards], count, s)],
             duration_s,
             progress,
         )
     saved = destination.save(
-        _fit_measured(name, samples, time_wire(), platform.machine(), engine.VERSION, count),
+        _fit_measured(
+            name, probes, samples, time_wire(), platform.machine(), engine.VERSION, count
+        ),
         warnings,
     )
     return Calibration(saved.path, saved.error, [saved])

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from splitplan.errors import InputError
-from splitplan.hardware.latency import FLOP_TERMS, INT8_TERMS, SLOPE_UNIT_S, LatencyModel, Work
+from splitplan.hardware.latency import EIGHT_BIT_TERMS, FLOP_TERMS, SLOPE_UNIT_S, LatencyModel, Work
 
 _FOLDS = 5
 _REWEIGHTINGS = 4
@@ -19,6 +19,7 @@ _THROTTLED_DRIFT = 0.1
 Groups = Sequence[Sequence[str]]
 """Terms that share one price."""
 FLOPS_ONLY: Groups = (FLOP_TERMS, ("calls",))
+SET_BY_INT8 = (*EIGHT_BIT_TERMS, "quantised_elements", "dequantised_elements", "shifted_elements")
 
 
 @dataclass(frozen=True)
@@ -26,10 +27,12 @@ class Sample:
     work: Work
     seconds: float
     weight: float = 1.0
+    batch: int = 0
+    """Samples of one batch were timed in turns, and so at one pace of the machine."""
 
     @property
     def has_int8_work(self) -> bool:
-        return any(self.work.get(term) for term in INT8_TERMS)
+        return any(self.work.get(term) for term in SET_BY_INT8)
 
 
 @dataclass(frozen=True)
@@ -53,9 +56,17 @@ def _solve(relative: NDArray[Any], weights: NDArray[Any], open_parts: NDArray[An
         prices: NDArray[Any] = (
             nnls(relative / scale * trust[:, None], trust * open_parts, maxiter=1000)[0] / scale
         )
-        errors = np.abs(relative @ prices - open_parts)
-        trust = weights * np.sqrt(_OUTLIER / np.maximum(errors, _OUTLIER))
+        misses = relative @ prices - open_parts
+        # Relative to the measured time, a lucky run would count for more, and every price be low.
+        predicted = np.clip(1 + misses, 0.5, 2)
+        errors = np.abs(misses) / predicted
+        trust = weights / predicted * np.sqrt(_OUTLIER / np.maximum(errors, _OUTLIER))
     return prices
+
+
+def _amounts(samples: Sequence[Sample], groups: Groups) -> NDArray[np.float64]:
+    rows = [[sum(s.work.get(term, 0) for term in group) for group in groups] for s in samples]
+    return np.array(rows, float)
 
 
 def _fit_groups(
@@ -63,21 +74,46 @@ def _fit_groups(
 ) -> tuple[list[float], float | None]:
     """`known_s` is what other prices already give each sample."""
     seconds = np.array([sample.seconds for sample in samples])
-    amounts = np.array(
-        [[sum(s.work.get(term, 0) for term in group) for group in groups] for s in samples], float
-    )
+    amounts = _amounts(samples, groups)
     relative, open_parts = amounts / seconds[:, None], 1 - np.divide(known_s, seconds)
     # A network's time is mostly that of its long operators, so they count for somewhat more.
     weights = (
         np.array([sample.weight for sample in samples]) ** 0.5 * (seconds / seconds.mean()) ** 0.25
     )
     folds, errors = np.arange(len(samples)) % _FOLDS, list[float]()
-    for fold in set(folds.tolist()) if len(samples) > len(groups) else ():
+    unknowns = np.count_nonzero(amounts.any(axis=0))
+    for fold in set(folds.tolist()) if len(samples) > unknowns else ():
         used, left_out = folds != fold, folds == fold
         prices = _solve(relative[used], weights[used], open_parts[used])
         errors += np.abs(relative[left_out] @ prices - open_parts[left_out]).tolist()
     error = float(np.median(errors)) if errors else None
     return _solve(relative, weights, open_parts).tolist(), error
+
+
+def typical_seconds(rounds: Sequence[Sequence[float]]) -> list[float]:
+    """The median round, shared out by each shard's lower quartile.
+
+    Disturbances spare a short shard's quicker runs, so those compare best. But no run of a whole
+    network is spared.
+    """
+    quick = np.quantile(rounds, 0.25, axis=0)
+    seconds: list[float] = (quick * np.median(np.sum(rounds, axis=1)) / quick.sum()).tolist()
+    return seconds
+
+
+def at_one_pace(samples: Sequence[Sample], groups: Groups) -> list[Sample]:
+    """A machine's speed drifts. What a batch's float samples lost or gained in common is undone."""
+    floats = [sample for sample in samples if not sample.has_int8_work]
+    amounts = _amounts(floats, groups)
+    seconds = np.array([sample.seconds for sample in floats])
+    prices = _solve(amounts / seconds[:, None], np.ones(len(floats)), np.ones(len(floats)))
+    ratios, batches = seconds / (amounts @ prices), np.array([sample.batch for sample in floats])
+    paces = {batch: np.median(ratios[batches == batch]) for batch in set(batches.tolist())}
+    usual = np.median(list(paces.values()))
+    return [
+        replace(sample, seconds=float(sample.seconds * usual / paces.get(sample.batch, usual)))
+        for sample in samples
+    ]
 
 
 def fit(name: str, samples: Sequence[Sample], groups: Groups, facts: dict[str, str]) -> Fit:
@@ -102,11 +138,11 @@ def fit(name: str, samples: Sequence[Sample], groups: Groups, facts: dict[str, s
 def with_int8_prices(result: Fit, samples: Sequence[Sample]) -> Fit:
     """They explain what the float prices leave over, and so never change a float prediction."""
     model = result.model
-    terms = [term for term in INT8_TERMS if any(sample.work.get(term) for sample in samples)]
+    terms = [term for term in SET_BY_INT8 if any(sample.work.get(term) for sample in samples)]
     if not terms:  # SciPy's solver aborts the process on an empty matrix
         return result
     known_s = [
-        model.seconds({term: n for term, n in sample.work.items() if term not in INT8_TERMS})
+        model.seconds({term: n for term, n in sample.work.items() if term not in terms})
         for sample in samples
     ]
     prices, error = _fit_groups(samples, [(term,) for term in terms], known_s)

@@ -5,25 +5,20 @@ Each is a few operators long, so that the engine fuses and lays out tensors as i
 
 import random
 from collections.abc import Callable
-from typing import Any
 
+from splitplan.calibration import operator_motifs, token_motifs
+from splitplan.calibration.layers import activated
 from splitplan.graph.builtin import NetworkBuilder
 
 Motif = Callable[[NetworkBuilder, random.Random, int, int], str]
 """Given the input's channels and side, adds nodes after "input" and returns the last."""
 
 
-def _activated(net: NetworkBuilder, x: str, kind: str) -> str:
-    if kind == "SiLU":
-        return net.add("Mul", x, net.add("Sigmoid", x))
-    return net.add(kind, x)
-
-
 def stack(net: NetworkBuilder, rng: random.Random, channels: int, side: int) -> str:
-    x, kind = "input", rng.choice(["Relu", "Relu", "SiLU"])
+    x, kind = "input", rng.choice(["Relu", "Relu", "Relu", "SiLU", "SiLU", "GELU"])
     for _ in range(rng.randint(1, 3)):
         width = rng.choice([channels // 2, channels, channels])
-        x = _activated(
+        x = activated(
             net, net.conv(x, width, rng.choice([1, 3, 3, 3]), rng.choice([1, 1, 1, 2])), kind
         )
     return x
@@ -49,24 +44,44 @@ def residual(net: NetworkBuilder, rng: random.Random, channels: int, side: int) 
 
 
 def inverted(net: NetworkBuilder, rng: random.Random, channels: int, side: int) -> str:
-    thin, kind = max(8, channels // 32 * 8), rng.choice(["Relu", "Relu", "SiLU", "HardSwish"])
+    thin, kind = max(8, channels // 32 * 8), rng.choice(["Relu", "Relu6", "SiLU", "HardSwish"])
     x = net.conv("input", thin, 1)
     for _ in range(rng.randint(1, 3)):
         wide = thin * rng.choice([3, 4, 6])
-        y = _activated(net, net.conv(x, wide, 1), kind)
-        y = _activated(net, net.conv(y, wide, rng.choice([3, 3, 5]), groups=wide), kind)
+        y = activated(net, net.conv(x, wide, 1), kind)
+        y = activated(net, net.conv(y, wide, rng.choice([3, 3, 5]), groups=wide), kind)
         x = net.add("Add", net.conv(y, thin, 1), x)
     return x
 
 
+def separable(net: NetworkBuilder, rng: random.Random, channels: int, side: int) -> str:
+    x = "input"
+    for _ in range(rng.randint(1, 3)):
+        size, stride = rng.choice([3, 3, 3, 5, 7]), rng.choice([1, 1, 2])
+        x = net.add("Relu", net.conv(x, channels, size, stride, groups=channels))
+        if rng.random() < 0.6:
+            x = net.add("Relu", net.conv(x, channels, 1))
+    return x
+
+
+def grouped(net: NetworkBuilder, rng: random.Random, channels: int, side: int) -> str:
+    each = rng.choice([4, 8, 8, 16, 16, 24, 32])
+    groups = max(2, channels // each)
+    x = net.add("Relu", net.conv("input", groups * each, 1))
+    size, stride = rng.choice([1, 3, 3, 3, 3]), rng.choice([1, 1, 1, 2])
+    x = net.add("Relu", net.conv(x, groups * each, size, stride, groups=groups))
+    return net.conv(x, channels, 1) if rng.random() < 0.5 else x
+
+
 def excited(net: NetworkBuilder, rng: random.Random, channels: int, side: int) -> str:
-    x = _activated(net, net.conv("input", channels, 3, rng.choice([1, 2]), groups=channels), "SiLU")
+    x = activated(net, net.conv("input", channels, 3, rng.choice([1, 2]), groups=channels), "SiLU")
     pooled = (
         net.add("GlobalAveragePool", x)
         if rng.random() < 0.5
         else net.add("ReduceMean", x, axes=[2, 3])
     )
-    gate = net.add("Sigmoid", net.conv(net.add("Relu", net.conv(pooled, 8, 1)), channels, 1))
+    squeezed = net.add("Relu", net.conv(pooled, rng.choice([6, 8, channels // 4]), 1))
+    gate = net.add(rng.choice(["Sigmoid", "HardSigmoid"]), net.conv(squeezed, channels, 1))
     return net.conv(net.add("Mul", x, gate), 24, 1)
 
 
@@ -133,49 +148,6 @@ def odd_convolution(net: NetworkBuilder, rng: random.Random, channels: int, side
     return net.conv(x, width, 3, groups=width if kind == 1 else 2)
 
 
-def channels_last(net: NetworkBuilder, rng: random.Random, channels: int, side: int) -> str:
-    x = net.add("Transpose", "input", perm=[0, 2, 3, 1])
-    if rng.random() < 0.5:
-        x = net.add("LayerNormalization", x, weights={"scale": [channels]})
-    wide = channels * rng.choice([1, 2, 4])
-    x = net.add("MatMul", x, weights={"weight": [channels, wide]})
-    x = net.add(rng.choice(["Erf", "Softmax", "Relu"]), net.add("Add", x, weights={"bias": [wide]}))
-    return net.add("MatMul", x, weights={"weight": [wide, channels]}) if wide > channels else x
-
-
-def projections(net: NetworkBuilder, rng: random.Random, channels: int, side: int) -> str:
-    x, wide = net.add("Reshape", "input", values=[[1, -1, channels]]), channels * rng.choice([1, 4])
-    x = net.add("MatMul", x, weights={"weight": [channels, wide]})
-    return net.add("MatMul", x, weights={"weight": [wide, channels]})
-
-
-def lone(net: NetworkBuilder, rng: random.Random, channels: int, side: int) -> str:
-    kind = rng.choice(
-        ["Relu", "Sigmoid", "Erf", "Add", "Concat", "Transpose", "MaxPool", "LRN", "Softmax"]
-    )
-    settings: dict[str, dict[str, Any]] = {
-        "Concat": {"axis": 1},
-        "Softmax": {"axis": 1},
-        "Transpose": {"perm": [0, 2, 3, 1]},
-        "MaxPool": {"kernel_shape": [2, 2], "strides": [2, 2]},
-        "LRN": {"size": 5},
-    }
-    return net.add(kind, *["input"] * (1 + (kind in ("Add", "Concat"))), **settings.get(kind, {}))
-
-
-def enlarged(net: NetworkBuilder, rng: random.Random, channels: int, side: int) -> str:
-    width, factor = rng.choice([10, 16, 32]), rng.choice([2, 2, 4])
-    sizes = [1, width, side * factor, side * factor]
-    return net.add(
-        "Resize",
-        net.conv("input", width, 1),
-        "",
-        "",
-        values=[sizes],
-        mode=rng.choice(["nearest", "linear", "linear"]),
-    )
-
-
 def classifier(net: NetworkBuilder, rng: random.Random, channels: int, side: int) -> str:
     hidden = rng.choice([256, 1024, 2048])
     x = net.dense(net.add("Flatten", net.add("GlobalAveragePool", "input")), channels, hidden)
@@ -191,43 +163,91 @@ def stem(net: NetworkBuilder, rng: random.Random, channels: int, side: int) -> s
     return net.add("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2]) if rng.random() < 0.5 else x
 
 
+def patches(net: NetworkBuilder, rng: random.Random, channels: int, side: int) -> str:
+    size = rng.choice([4, 8, 16])
+    width = rng.choice([8, 12, 24]) * size
+    weights = {"weight": [width, channels, size, size], "bias": [width]}
+    return net.add("Conv", "input", weights=weights, strides=[size] * 2)
+
+
 MOTIFS: dict[Motif, int] = {
-    stack: 70,
+    stack: 80,
     dilated: 12,
     residual: 48,
-    inverted: 70,
-    excited: 24,
+    inverted: 80,
+    separable: 30,
+    grouped: 50,
+    excited: 30,
     branches: 24,
     halves: 14,
-    plumbing: 24,
+    plumbing: 16,
     narrow: 16,
-    odd_convolution: 20,
-    channels_last: 20,
-    lone: 54,
-    enlarged: 16,
-    classifier: 8,
+    odd_convolution: 24,
+    classifier: 10,
     stem: 20,
+    patches: 6,
+    token_motifs.feed_forward: 30,
+    token_motifs.attention: 40,
+    token_motifs.channels_last: 16,
+    token_motifs.normalised: 8,
+    token_motifs.softmax: 10,
+    token_motifs.strided_softmax: 8,
+    token_motifs.permuted: 20,
+    token_motifs.parted: 8,
+    token_motifs.sequence: 5,
+    operator_motifs.lone: 30,
+    operator_motifs.curve: 50,
+    operator_motifs.batch_norm: 8,
+    operator_motifs.broadcast: 14,
+    operator_motifs.masked: 4,
+    operator_motifs.reduced: 20,
+    operator_motifs.pooled: 20,
+    operator_motifs.group_norm: 12,
+    operator_motifs.enlarged: 44,
 }
 """Each motif, and how many sizes of it are timed."""
 
 EIGHT_BIT_MOTIFS: dict[Motif, int] = {
-    stack: 22,
-    residual: 14,
-    inverted: 22,
-    excited: 6,
-    branches: 10,
-    halves: 6,
-    enlarged: 4,
+    stack: 36,
+    residual: 18,
+    inverted: 26,
+    separable: 12,
+    excited: 8,
+    branches: 18,
+    halves: 3,
     classifier: 6,
-    projections: 6,
-    stem: 8,
+    stem: 14,
+    patches: 3,
+    token_motifs.projections: 8,
+    token_motifs.feed_forward: 8,
+    token_motifs.attention: 12,
+    token_motifs.normalised: 4,
+    token_motifs.softmax: 4,
+    token_motifs.strided_softmax: 3,
+    token_motifs.permuted: 6,
+    operator_motifs.enlarged: 8,
 }
 """The same, for those that are timed quantised."""
+
+_SIDES = (7, 7, 8, 10, 12, 14, 14, 16, 20, 24, 28, 32, 40, 48, 56, 64, 80, 112, 144)
+_CHEAP = (
+    plumbing,
+    halves,
+    separable,
+    token_motifs.normalised,
+    token_motifs.permuted,
+    token_motifs.parted,
+    operator_motifs.lone,
+    operator_motifs.curve,
+    operator_motifs.broadcast,
+)
+"""These can afford maps that outgrow the caches, as a detector's do."""
 
 
 def input_size(motif: Motif, rng: random.Random) -> tuple[int, int]:
     """Channels and side. As in a network, a smaller map has more channels."""
-    if motif is stem:
+    if motif in (stem, patches):
         return 3, rng.choice([128, 192, 256])
-    side = rng.choice([6, 8, 12, 16, 24, 32, 48, 64, 96, 144])
-    return min(512, max(16, round(rng.choice([1500, 2500, 4000]) / side / 16) * 16)), side
+    side = rng.choice(_SIDES)
+    row = rng.choice([2500, 5000, 10000] if motif in _CHEAP else [1500, 2500, 4000])
+    return min(640, max(16, round(row / side / 16) * 16)), side

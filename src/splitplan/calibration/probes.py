@@ -18,6 +18,7 @@ from splitplan.graph.resolve import resolve
 from splitplan.graph.source import Source
 from splitplan.hardware.latency import TERMS, Work
 from splitplan.operators.regions import Rows
+from splitplan.operators.registry import timed_as
 from splitplan.planning.walk import Regions
 from splitplan.planning.ways import Way
 from splitplan.planning.work import shard_work
@@ -37,15 +38,18 @@ class Probe:
     size_bytes: int
     work: Work
     weight: float
+    operators: frozenset[str]
 
 
 def _probe(workload: Workload, regions: Regions, folder: Path, weight: float = 1.0) -> Probe:
     content = cut_shard(workload.graph, regions).SerializeToString(deterministic=True)
     write_file(folder / shard_name(content), content)
     amounts = dict(zip(TERMS, shard_work(workload.recipes, regions).tolist(), strict=True))
-    return Probe(
-        shard_name(content), len(content) + 8 * int(amounts["edge_elements"]), amounts, weight
+    size_bytes = len(content) + int(
+        8 * amounts["edge_elements"] + 2 * amounts["int8_edge_elements"]
     )
+    operators = frozenset(timed_as(recipe.node) for recipe, _ in regions.computed)
+    return Probe(shard_name(content), size_bytes, amounts, weight, operators)
 
 
 def _band(workload: Workload, start: int, stop: int, parts: int) -> Regions:

@@ -4,7 +4,8 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
-_SCALE, _WEIGHT_SCALE = 0.05, 0.002
+_SCALE, _WEIGHT_SCALE = 0.02, 0.002
+_MOVES = ("Reshape", "Transpose")
 
 
 class _Quantiser:
@@ -13,7 +14,8 @@ class _Quantiser:
         self.stored: list[TensorProto] = []
         self._rng = np.random.default_rng(0)
         lowest = 0 if dtype is np.uint8 else -128  # so that the engine can fold a Relu away
-        self._activation = [self._store(_SCALE, np.float32), self._store(lowest, dtype)]
+        self._zero = self._store(lowest, dtype)
+        self._scales = [self._store(scale, np.float32) for scale in (_SCALE, 1.001 * _SCALE)]
 
     def _store(self, values: ArrayLike, dtype: DTypeLike) -> str:
         name = f"stored{len(self.stored)}"
@@ -30,10 +32,11 @@ class _Quantiser:
         parameters = [self._store(scale, np.float32), self._store(0, dtype)]
         self._dequantise([values, *parameters], tensor.name)
 
-    def round(self, source: str, name: str) -> None:
+    def round(self, source: str, name: str, *, rescaled: bool = False) -> None:
         whole = f"{name}:quantised"
-        self.nodes.append(helper.make_node("QuantizeLinear", [source, *self._activation], [whole]))
-        self._dequantise([whole, *self._activation], name)
+        parameters = [self._scales[1] if rescaled else self._scales[0], self._zero]
+        self.nodes.append(helper.make_node("QuantizeLinear", [source, *parameters], [whole]))
+        self._dequantise([whole, *parameters], name)
 
 
 def quantised(model: ModelProto, dtype: DTypeLike) -> ModelProto:
@@ -46,14 +49,19 @@ def quantised(model: ModelProto, dtype: DTypeLike) -> ModelProto:
             quantiser.stored.append(tensor)
     source = helper.make_value_info("frame", graph.input[0].type)
     quantiser.round(source.name, graph.input[0].name)
-    clamped = {node.input[0] for node in graph.node if node.op_type == "Relu"}
+    clamps = [node for node in graph.node if node.op_type in ("Relu", "Clip")]
+    clamped = {name for node in clamps for name in node.input}
+    rescaled = set[str]()
     for node in graph.node:
         name, own = node.output[0], NodeProto()
         own.CopyFrom(node)
         quantiser.nodes.append(own)
         if name not in clamped:
             own.output[0] = f"{name}:float"
-            quantiser.round(own.output[0], name)
+            # As in a real model, a join's parts have other scales than its result.
+            if node.op_type == "Concat" or (node.op_type in _MOVES and node.input[0] in rescaled):
+                rescaled.add(name)
+            quantiser.round(own.output[0], name, rescaled=name in rescaled)
     result = helper.make_graph(
         quantiser.nodes, graph.name, [source], graph.output, quantiser.stored
     )

@@ -2,7 +2,7 @@
 
 import math
 
-CHANNEL_BLOCK = 8
+CHANNEL_BLOCK, WIDE_BLOCK = 8, 16
 _CHANNEL_ALIGNMENT = 4
 """Engines vectorise over channels, and fall back on slower kernels where those do not fit."""
 
@@ -20,6 +20,22 @@ def flop_term(kernel: tuple[int, ...], groups: int) -> str:
     ):
         return "ragged_flops"
     return "conv_flops" if math.prod(window) > 1 else "pointwise_flops"
+
+
+def has_narrow_groups(kernel: tuple[int, ...], groups: int) -> bool:
+    """They fill blocks of 8 channels, but not the blocks of 16 that wider vectors want."""
+    if groups == 1 or flop_term(kernel, groups) not in ("conv_flops", "pointwise_flops"):
+        return False
+    return bool(kernel[1] % WIDE_BLOCK or kernel[0] // groups % WIDE_BLOCK)
+
+
+def _idle_lanes(kernel: tuple[int, ...], groups: int, flops: int) -> Amounts:
+    """A kernel works on up to four blocks of a group's filters at once."""
+    filters, depth = kernel[0] // groups, kernel[1]
+    idle = {f"idle_flops_{lanes}": flops * (-filters % lanes) / filters for lanes in (32, 64)}
+    if depth >= CHANNEL_BLOCK:
+        idle["idle_input_flops"] = flops * (-depth % WIDE_BLOCK) / depth
+    return idle
 
 
 def convolution_work(
@@ -50,4 +66,8 @@ def convolution_work(
     if term in ("conv_flops", "pointwise_flops", "stem_flops"):
         for lanes in (CHANNEL_BLOCK, 2 * CHANNEL_BLOCK):
             scaling[f"idle_flops_{lanes}"] = flops * (-kernel[0] % lanes) / kernel[0]
+        if has_narrow_groups(kernel, groups):
+            scaling["narrow_group_flops"] = flops
+        else:
+            scaling |= _idle_lanes(kernel, groups, flops)
     return {"nodes": 1, "conv_weights": weights}, scaling

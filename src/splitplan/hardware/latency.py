@@ -32,10 +32,69 @@ INT8_TERMS = (
     "int8_elementwise_elements",
     "int8_copy_elements",
     "int8_reordered_elements",
+    "int8_matmul_io_elements",
+    "int8_softmax_elements",
+    "int8_transpose_elements",
+    "int8_resize_elements",
+    "int8_unfolded_elements",
+    "int8_edge_elements",
+    "int8_softmax_rows",
+    "int8_strided_softmax_elements",
 )
 """The work of 8-bit kernels. A model without a price for one charges that of its float twin."""
 
 FLOAT_TWINS = {term: term.removeprefix("int8_") for term in INT8_TERMS}
+
+SPECIAL_CASES = {
+    "fused_nodes": "nodes",
+    "fused_elements": "elementwise_elements",
+    "fused_product_elements": "product_elements",
+    "silu_elements": "sigmoid_elements",
+    "gelu_elements": "curve_elements",
+    "group_norm_elements": "norm_elements",
+    "global_pool_reads": "pool_reads",
+    "vector_weights": "matmul_weights",
+    "spared_reordered_elements": "reordered_elements",
+    "quantised_elements": "copy_elements",
+    "dequantised_elements": "copy_elements",
+    "int8_lookup_elements": "int8_elementwise_elements",
+    "int8_product_elements": "int8_elementwise_elements",
+    "int8_concat_elements": "int8_copy_elements",
+    "int8_average_reads": "int8_pool_reads",
+}
+"""A model without a price for one of these charges that of the general term."""
+
+SURCHARGES = (
+    "idle_flops_32",
+    "idle_flops_64",
+    "idle_input_flops",
+    "narrow_group_flops",
+    "narrow_group_elements",
+    "narrow_group_runs",
+    "unfolded_elements",
+    "unfolded_runs",
+    "depthwise_elements",
+    "matrices",
+    "packed_elements",
+    "broadcast_runs",
+    "copy_runs",
+    "shuffled_elements",
+    "slow_curve_elements",
+    "select_elements",
+    "softmax_rows",
+    "strided_softmax_elements",
+    "strided_reduce_reads",
+    "slow_reduce_reads",
+    "plain_pool_reads",
+    "plain_resize_elements",
+    "nearest_elements",
+    "blended_elements",
+    "cropped_elements",
+    "extra_reordered_elements",
+    "spilled_elements",
+    "shifted_elements",
+)
+"""Paid on top of other terms, where a kernel takes a slower path."""
 
 WIRE_FLOPS = {"encoded_elements": 240, "decoded_elements": 120}
 """Values converted for the wire. A model without a price for one charges so many FLOPs."""
@@ -71,9 +130,15 @@ TERMS = (
     "edge_elements",
     "trimmed_elements",
     "reordered_elements",
+    "joined_elements",
+    *SURCHARGES,
+    *SPECIAL_CASES,
     *INT8_TERMS,
     *WIRE_FLOPS,
 )
+
+EIGHT_BIT_TERMS = tuple(t for t in TERMS if SPECIAL_CASES.get(t, t) in INT8_TERMS)
+"""`INT8_TERMS` and their special cases."""
 
 SLOPE_UNIT_S = 1e-10
 
@@ -112,6 +177,11 @@ class LatencyModel:
         count = self.facts.get("threads", "").partition("#")[0].strip()
         return int(count) if count.isdecimal() else None
 
+    @property
+    def operators(self) -> frozenset[str] | None:
+        """Those that were timed, if the model says."""
+        return frozenset(self.facts["operators"].split()) if "operators" in self.facts else None
+
     def assumed_terms(self, work: Work) -> list[str]:
         """The 8-bit arithmetic in this work that the model can only price as float."""
         lacking = (term for term in INT8_TERMS if term not in self.prices_s)
@@ -129,6 +199,8 @@ class LatencyModel:
             return self.prices_s[term]
         if term == "calls":
             return self.intercept_s
+        if term in SPECIAL_CASES:
+            return self.price_s(SPECIAL_CASES[term])
         if term in FLOAT_TWINS:
             return self.price_s(FLOAT_TWINS[term])
         if term in WIRE_FLOPS:

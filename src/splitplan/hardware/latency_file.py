@@ -9,7 +9,7 @@ from splitplan.units import NUMBER
 
 FORMAT_VERSION = 1
 _PRICE_PREFIX = "seconds_per_"
-_FACTS = ("basis", "source", "engine", "threads", "error", "note")
+_FACTS = ("basis", "source", "engine", "threads", "error", "operators", "note")
 _KEYS = ("format", *_FACTS, *POWER_FACTS, *(_PRICE_PREFIX + term for term in TERMS))
 _FIRST_LINE = re.compile(rf"({NUMBER})\s*-\s*({NUMBER})\s*(?:#.*)?")
 _DASHES = str.maketrans("–—−", "---")

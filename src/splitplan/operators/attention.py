@@ -114,10 +114,13 @@ def _work(site: Site) -> Work:
     softmax = scores * ACTIVATION_FLOPS
     amounts: Amounts = {"matmul_flops": products, "other_flops": softmax}
     amounts |= {"softmax_elements": scores, "matmul_io_elements": 2 * scores + site.result.size}
+    amounts |= {"softmax_rows": scores / max(1, keys)}
     by_operand: dict[int, Amounts] = {
         position: {"matmul_io_elements": site.operands[position].size}
         for position in (_QUERIES, _KEYS, _VALUES)
     }
+    for position in (_KEYS, _VALUES):
+        by_operand[position]["packed_elements"] = site.operands[position].size
     macs = scores * head_size + site.result.size * keys
     return Work(products + softmax, macs, amounts, by_operand)
 

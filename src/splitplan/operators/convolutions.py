@@ -2,12 +2,18 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
-from splitplan.hardware.convolution import Amounts, convolution_work, flop_term
+from splitplan.hardware.convolution import (
+    Amounts,
+    convolution_work,
+    flop_term,
+    has_narrow_groups,
+)
 from splitplan.hardware.counts import dot_flops
 from splitplan.operators.entry import (
     Axes,
@@ -132,6 +138,28 @@ def _habit(kernel: tuple[int, ...], groups: int) -> Habit:
     return Habit.PLAIN if term.startswith("ragged") else Habit.BLOCKED
 
 
+def _unfolded(site: Site, kernel: tuple[int, ...]) -> int:
+    """Without a direct kernel, an engine copies out every window and multiplies matrices."""
+    window = math.prod(kernel[2:])
+    if window == 1 and site.source.dims[2:] == site.result.dims[2:]:
+        return 0
+    return site.result.size // kernel[0] * site.source.dims[1] * window
+
+
+def _with_slow_paths(work: Work, site: Site, kernel: tuple[int, ...], groups: int) -> Work:
+    term = flop_term(kernel, groups)
+    if "depthwise" in term:
+        return work.plus(depthwise_elements=site.result.size)
+    unfolded = _unfolded(site, kernel)
+    runs = unfolded / site.result.dims[-1]
+    if has_narrow_groups(kernel, groups):
+        work = work.plus(narrow_group_elements=unfolded, narrow_group_runs=runs)
+        return replace(work, other_habit=Habit.PLAIN)
+    if term == "ragged_flops" or len(kernel) != 4:
+        return work.plus(unfolded_elements=unfolded, unfolded_runs=runs)
+    return work
+
+
 def _work(form: _Form, site: Site) -> Work:
     kernel, groups = site.operands[form.kernel].dims, site.get("group", 1)
     length = math.prod(kernel[1:])
@@ -141,13 +169,15 @@ def _work(form: _Form, site: Site) -> Work:
         kernel, flops, 0, _rows(site), groups=groups, padding=padding, border=border
     )
     habit = _habit(kernel, groups) if form.floats else Habit.PLAIN
-    return _work_of(site, form.kernel, flops, site.result.size * length, amounts, habit)
+    work = _work_of(site, form.kernel, flops, site.result.size * length, amounts, habit)
+    return _with_slow_paths(work, site, kernel, groups)
 
 
 def _transposed_work(site: Site) -> Work:
     kernel = site.operands[1].dims
     macs = site.source.size * math.prod(kernel[1:])
     _, amounts = convolution_work(kernel, 2 * macs, 0, _rows(site), transposed=True)
+    amounts["unfolded_elements"] = macs / kernel[0] * site.get("group", 1)
     return _work_of(site, 1, 2 * macs, macs, amounts, Habit.PLAIN)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from splitplan.graph.network import Graph, Node, Tensor
 from splitplan.hardware.convolution import Amounts
-from splitplan.hardware.latency import FLOAT_TWINS
+from splitplan.hardware.latency import FLOAT_TWINS, SPECIAL_CASES, SURCHARGES
 from splitplan.operators.entry import Habit, Work
 from splitplan.operators.units import Unit, units_of
 
@@ -36,6 +36,14 @@ _FLOAT_ONLY = {
     "depthwise_weight_rows",
     "sigmoid_elements",
     "product_elements",
+    *(term for term in SURCHARGES if term not in (*_TERMS, "broadcast_runs", "copy_runs")),
+}
+_OWN_KERNELS = {
+    "Sigmoid": "int8_lookup_elements",
+    "LeakyRelu": "int8_lookup_elements",
+    "Mul": "int8_product_elements",
+    "Concat": "int8_concat_elements",
+    "AveragePool": "int8_average_reads",
 }
 _FOLDED = Work(is_view=True, habit=Habit.AS_ITS_INPUTS)
 
@@ -54,8 +62,9 @@ def is_eight_bit(tensor: Tensor) -> bool:
 def _in_int8_terms(amounts: Amounts) -> Amounts:
     renamed = defaultdict[str, float](float)
     for term, amount in amounts.items():
-        if term not in _FLOAT_ONLY:
-            renamed[_TERMS.get(term, term)] += amount
+        general = SPECIAL_CASES.get(term, term)
+        if general not in _FLOAT_ONLY:
+            renamed[_TERMS.get(general, general)] += amount
     return dict(renamed)
 
 
@@ -63,17 +72,28 @@ def _kind(node: Node) -> str:
     return node.proto.op_type.removeprefix("QLinear")
 
 
-def _kernel_work(node: Node, work: Work) -> Work:
+def _arithmetic(graph: Graph, node: Node, work: Work) -> Amounts:
+    amounts, own = _in_int8_terms(work.arithmetic), _OWN_KERNELS.get(_kind(node))
+    if own and SPECIAL_CASES[own] in amounts:
+        amounts[own] = amounts.pop(SPECIAL_CASES[own])
+    if flops := amounts.get("int8_conv_flops") or amounts.get("int8_stem_flops"):
+        filters = graph.tensors[node.outputs[0]].dims[1] / node.attributes.get("group", 1)
+        amounts["int8_unfolded_elements"] = flops / 2 / filters
+    return amounts
+
+
+def _kernel_work(graph: Graph, node: Node, work: Work) -> Work:
     """Channels last take the place of the float kernels' blocks, and nothing is absorbed."""
     habit = Habit.AS_ITS_INPUTS if _kind(node) in _IN_ANY_LAYOUT else Habit.PLAIN
     return replace(
         work,
-        arithmetic=_in_int8_terms(work.arithmetic),
+        arithmetic=_arithmetic(graph, node, work),
         by_operand={place: _in_int8_terms(own) for place, own in work.by_operand.items()},
         by_result=_in_int8_terms(work.by_result),
         epilogue=False,
         absorbs_epilogues=False,
         habit=Habit.BLOCKED if _kind(node) in _CHANNELS_LAST else habit,
+        other_habit=None,
     )
 
 
@@ -115,10 +135,10 @@ def as_kernels(graph: Graph, works: Sequence[Work], *, units: bool) -> Kernels:
     own, stands_for = dict(zip(graph.nodes, works, strict=True)), dict[str, str]()
     for node in graph.nodes:
         if _is_integer_node(graph, node):
-            own[node] = _kernel_work(node, own[node])
+            own[node] = _kernel_work(graph, node, own[node])
     for unit in units_of(graph) if units else []:
         if _is_one_kernel(graph, unit):
-            own[unit.operator] = _kernel_work(unit.operator, own[unit.operator])
+            own[unit.operator] = _kernel_work(graph, unit.operator, own[unit.operator])
             own |= dict.fromkeys([*unit.heads, *unit.tail], _FOLDED)
             stands_for |= _stand_ins(unit)
     return Kernels(list(own.values()), stands_for)

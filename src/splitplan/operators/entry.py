@@ -1,7 +1,7 @@
 """What the registry holds for each operator."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import Any, NamedTuple, Protocol
 
@@ -121,6 +121,8 @@ class Work:
 
     `arithmetic` shrinks with any band, and the next two only where that tensor is split.
     An `epilogue` costs only its FLOPs where it `follows` a node that absorbs epilogues.
+    `other_habit` is that of an engine with wider blocks and more blocked kernels, if it differs.
+    A node `in_a_run` may be fused with its neighbours.
     """
 
     flops: int = 0
@@ -134,6 +136,11 @@ class Work:
     habit: Habit = Habit.PLAIN
     parameters: Sequence[Tensor] = ()
     counted: bool = True
+    other_habit: Habit | None = None
+    in_a_run: bool = False
+
+    def plus(self, **amounts: float) -> "Work":
+        return replace(self, arithmetic=self.arithmetic | amounts)
 
 
 class Axes(NamedTuple):

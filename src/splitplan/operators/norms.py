@@ -44,6 +44,8 @@ def _batch_norm(site: Site, axis: Axis) -> Split:
 def _batch_norm_work(site: Site) -> Work:
     learnt = [tensor for tensor in site.weights if tensor.name in site.node.inputs[:3]]
     work = arithmetic(flops_each=BATCH_NORM_FLOPS, epilogue=True)(site)
+    # Among blocks, an engine runs it as a depthwise convolution.
+    work = work.plus(broadcast_runs=0, depthwise_elements=site.result.size)
     return replace(work, habit=Habit.AS_ITS_INPUTS, parameters=learnt)
 
 
@@ -186,7 +188,7 @@ def _split_normalise(site: Site, axis: Axis) -> Split:
 
 def _half_of_a_norm(site: Site) -> Work:
     flops = BATCH_NORM_FLOPS * site.source.size // 2
-    return Work(flops, 0, {"other_flops": flops, "norm_elements": site.source.size / 2})
+    return Work(flops, 0, {"other_flops": flops, "group_norm_elements": site.source.size / 2})
 
 
 def _norm(split: Callable[[Site, Axis], Split]) -> Operator:

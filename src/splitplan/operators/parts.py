@@ -1,10 +1,11 @@
 """Operators that take parts of a tensor, or put parts together."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from splitplan.hardware.convolution import CHANNEL_BLOCK
+from splitplan.hardware.convolution import CHANNEL_BLOCK, WIDE_BLOCK
 from splitplan.operators.entry import (
     Barrier,
     Habit,
@@ -18,6 +19,7 @@ from splitplan.operators.entry import (
     plain,
 )
 from splitplan.operators.regions import Axis, Reach, Rows, clipped
+from splitplan.operators.strides import cut_runs
 
 
 def _concat(parts: slice, site: Site, axis: Axis) -> Split:
@@ -45,7 +47,15 @@ def _concat(parts: slice, site: Site, axis: Axis) -> Split:
 def _concat_work(site: Site) -> Work:
     whole_blocks = all(t.dims[1:2] and t.dims[1] % CHANNEL_BLOCK == 0 for t in site.activations)
     keeps_blocks = site.get("axis") == 1 and whole_blocks
-    return moving(habit=Habit.AS_ITS_INPUTS if keeps_blocks else Habit.PLAIN)(site)
+    work = moving(habit=Habit.AS_ITS_INPUTS if keeps_blocks else Habit.PLAIN)(site)
+    if keeps_blocks and any(tensor.dims[1] % WIDE_BLOCK for tensor in site.activations):
+        work = replace(work, other_habit=Habit.PLAIN)
+    return work.plus(copy_runs=sum(cut_runs(site.result.dims, t.dims) for t in site.activations))
+
+
+def _part_work(site: Site) -> Work:
+    runs = cut_runs(site.source.dims, site.result.dims) * len(site.node.outputs)
+    return moving()(site).plus(copy_runs=runs)
 
 
 def _split(site: Site, axis: Axis) -> Split:
@@ -169,8 +179,8 @@ def _pad(site: Site, axis: Axis) -> Split:
 OPERATORS = {
     "Concat": Operator(partial(_concat, slice(None)), _concat_work),
     "com.microsoft.QLinearConcat": Operator(partial(_concat, slice(2, None, 3)), twin="Concat"),
-    "Split": Operator(_split),
-    "Slice": Operator(_slice),
+    "Split": Operator(_split, _part_work),
+    "Slice": Operator(_slice, _part_work),
     "Gather": Operator(_gather, partial=_one_row),
     "Pad": Operator(_pad),
 }

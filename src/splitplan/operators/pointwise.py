@@ -1,5 +1,6 @@
 """Operators whose output row needs only the same row of their inputs."""
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
@@ -17,6 +18,7 @@ from splitplan.operators.entry import (
     view,
 )
 from splitplan.operators.regions import Axis
+from splitplan.operators.strides import broadcast_runs
 
 
 def elementwise(site: Site, axis: Axis) -> Split:
@@ -45,6 +47,8 @@ def arithmetic(
         amounts["elementwise_elements"] = site.elements_read + written
         if term:
             amounts[term] = written
+        if len(site.operands) > 1:
+            amounts["broadcast_runs"] = broadcast_runs(site)
         alike = not site.weights and len({tensor.dims for tensor in site.activations}) == 1
         return Work(
             flops,
@@ -60,6 +64,14 @@ def arithmetic(
 def _product_work(site: Site) -> Work:
     of_two_maps = site.elements_read == 2 * site.elements_written
     return arithmetic("product_elements" if of_two_maps else None, keeps_blocks=True)(site)
+
+
+def _gelu_work(site: Site) -> Work:
+    return replace(arithmetic("gelu_elements")(site), other_habit=Habit.AS_ITS_INPUTS)
+
+
+def _slow_curve_work(site: Site) -> Work:
+    return _CURVE(site).plus(slow_curve_elements=site.result.size)
 
 
 def _slope_work(site: Site) -> Work:
@@ -78,14 +90,27 @@ def _quantisation(site: Site, axis: Axis) -> Split:
     return Split(reads)
 
 
-def _softmax(site: Site, axis: Axis) -> Split:
+def _softmax_dims(site: Site) -> list[int]:
     """Before opset 13 it works on every axis from `axis` on."""
     rank = len(site.source.dims)
-    worked: Iterable[int] = [site.get("axis", -1)]
-    if site.get("opset", site.opset) < 13:
-        first = site.get("axis", -1 if "opset" in site.node.attributes else 1)
-        worked = range(first % rank, rank)
-    return along_others(site, axis, worked, "it normalises over the rows")
+    if not rank:
+        return []
+    if site.get("opset", site.opset) >= 13:
+        return [site.get("axis", -1) % rank]
+    first = site.get("axis", -1 if "opset" in site.node.attributes else 1)
+    return list(range(first % rank, rank))
+
+
+def _softmax(site: Site, axis: Axis) -> Split:
+    return along_others(site, axis, _softmax_dims(site), "it normalises over the rows")
+
+
+def _softmax_work(site: Site) -> Work:
+    """Along any axis but the last, the engine transposes there and back."""
+    dims, worked, size = site.source.dims, _softmax_dims(site), site.result.size
+    work = moving("softmax_elements", ACTIVATION_FLOPS)(site)
+    work = work.plus(softmax_rows=size / math.prod(dims[dim] for dim in worked))
+    return work if len(dims) - 1 in worked else work.plus(strided_softmax_elements=size)
 
 
 def _running_sum(site: Site, axis: Axis) -> Split:
@@ -108,20 +133,23 @@ _PLAIN = """
     Abs Acos Acosh And Asin Asinh Atan Atanh BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor
     Ceil Celu Cos Cosh Div Equal Floor Greater GreaterOrEqual IsInf IsNaN Less LessOrEqual Log Max
     Mean Min Mod Neg Not Or Reciprocal Round Shrink Sign Sin Sinh Softsign Sqrt Sub Tan
-    ThresholdedRelu Where Xor com.microsoft.QLinearWhere
+    ThresholdedRelu Xor
 """
 _CURVE = arithmetic("curve_elements")
 _SIGMOID = arithmetic("sigmoid_elements", keeps_blocks=True)
 _ADDITION = arithmetic(epilogue=True, keeps_blocks=True)
-_QUANTISATION = Operator(_quantisation, moving(flops_each=ACTIVATION_FLOPS))
-_SOFTMAX = Operator(_softmax, moving("softmax_elements", ACTIVATION_FLOPS))
+_QUANTISE = Operator(_quantisation, moving("quantised_elements", ACTIVATION_FLOPS))
+_DEQUANTISE = Operator(_quantisation, moving("dequantised_elements", ACTIVATION_FLOPS))
+_SOFTMAX = Operator(_softmax, _softmax_work)
 
 OPERATORS = {
     **_each(_PLAIN, arithmetic()),
     **_each("Add Sum Relu HardSigmoid", _ADDITION),
     **_each("Clip LeakyRelu", arithmetic(epilogue=True)),
-    **_each("Erf Exp Gelu Elu Selu Softplus Mish Swish Pow", _CURVE),
-    **_each("com.microsoft.FastGelu com.microsoft.BiasGelu", _CURVE),
+    **_each("Where com.microsoft.QLinearWhere", arithmetic("select_elements")),
+    **_each("Erf Exp Elu Selu Swish Pow", _CURVE),
+    **_each("Softplus Mish", _slow_curve_work),
+    **_each("Gelu com.microsoft.FastGelu com.microsoft.BiasGelu", _gelu_work),
     **_each("Tanh", arithmetic("curve_elements", keeps_blocks=True)),
     **_each("HardSwish", arithmetic(keeps_blocks=True)),
     **_each("Sigmoid", _SIGMOID),
@@ -133,14 +161,13 @@ OPERATORS = {
     "CumSum": Operator(_running_sum),
     "TopK": Operator(_top),
     **dict.fromkeys(("Softmax", "LogSoftmax", "Hardmax"), _SOFTMAX),
-    **dict.fromkeys(("QuantizeLinear", "DequantizeLinear"), _QUANTISATION),
-    "com.microsoft.QuantizeLinear": _QUANTISATION,
-    "com.microsoft.DequantizeLinear": _QUANTISATION,
+    **dict.fromkeys(("QuantizeLinear", "com.microsoft.QuantizeLinear"), _QUANTISE),
+    **dict.fromkeys(("DequantizeLinear", "com.microsoft.DequantizeLinear"), _DEQUANTISE),
     "com.microsoft.QLinearSoftmax": _SOFTMAX,
     "com.microsoft.QLinearAdd": Operator(elementwise, _ADDITION, twin="Add"),
     "com.microsoft.QLinearMul": Operator(elementwise, _product_work, twin="Mul"),
     "com.microsoft.QLinearSigmoid": Operator(elementwise, _SIGMOID, twin="Sigmoid"),
     "com.microsoft.QLinearLeakyRelu": Operator(elementwise, arithmetic(), twin="LeakyRelu"),
     "com.microsoft.QuickGelu": Operator(elementwise, _CURVE, twin="Erf"),
-    "com.microsoft.Gelu": Operator(elementwise, _CURVE, twin="Erf"),
+    "com.microsoft.Gelu": Operator(elementwise, _gelu_work, twin="Erf"),
 }

@@ -16,7 +16,7 @@ from splitplan.operators.entry import (
     Work,
     plain,
 )
-from splitplan.operators.reductions import MEAN, partial_result, pool_habit
+from splitplan.operators.reductions import MEAN, partial_result, pooling
 from splitplan.operators.regions import Axis
 from splitplan.operators.windows import map_axes, sliding, windows_of
 
@@ -64,11 +64,11 @@ def _work(site: Site) -> Work:
     window = math.prod(site.get("kernel_shape"))
     flops = site.result.size * window
     amounts = {"other_flops": flops, "pool_reads": site.elements_written * window}
-    return Work(flops, 0, dict(amounts), habit=pool_habit(site))
+    return pooling(site, Work(flops, 0, dict(amounts)))
 
 
 def _unblocked_work(site: Site) -> Work:
-    return replace(_work(site), habit=Habit.PLAIN)
+    return replace(_work(site), habit=Habit.PLAIN, other_habit=None)
 
 
 OPERATORS = {

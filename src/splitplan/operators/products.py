@@ -134,11 +134,16 @@ def _work(describe: Describe, has_bias: bool, site: Site) -> Work:
     length = math.prod(size for label, size in sizes.items() if label not in labels.result)
     flops = site.result.size * dot_flops(length, bias=has_bias and 2 in site.operands)
     by_operand: dict[int, Amounts] = {}
+    one_row = site.result.size == math.prod(site.result.dims[-1:])
     for position, tensor in site.operands.items():
-        is_weight = tensor.name in site.graph.constants
-        by_operand[position] = {
-            "matmul_weights" if is_weight else "matmul_io_elements": tensor.size
-        }
+        if tensor.name in site.graph.constants:
+            by_operand[position] = {"vector_weights" if one_row else "matmul_weights": tensor.size}
+        else:
+            by_operand[position] = {"matmul_io_elements": tensor.size}
+    right = site.operands[max(labels.factors)]
+    if right.name not in site.graph.constants:  # a weight is packed once, as the model loads
+        matrices = math.prod(right.dims[:-2])
+        by_operand[max(labels.factors)] |= {"packed_elements": right.size, "matrices": matrices}
     return Work(
         flops,
         site.result.size * length,

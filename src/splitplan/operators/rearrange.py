@@ -1,5 +1,7 @@
 """Operators that keep every value and change the shape: reshapes, transposes and repeats."""
 
+import math
+
 from splitplan.graph.source import MAX_SIDE
 from splitplan.operators.entry import (
     Barrier,
@@ -15,6 +17,7 @@ from splitplan.operators.entry import (
     view,
 )
 from splitplan.operators.regions import Axis, axis_repeating, in_units
+from splitplan.operators.strides import merged_order, moves_one_axis
 
 
 def _reshape(site: Site, axis: Axis) -> Split:
@@ -59,8 +62,12 @@ def _transpose(site: Site, axis: Axis) -> Split:
 
 
 def _transpose_work(site: Site) -> Work:
-    keeps_runs = _order(site)[-1:] == [len(site.source.dims) - 1]
-    return moving("copy_elements" if keeps_runs else "transpose_elements")(site)
+    dims, order, size = site.source.dims, _order(site), site.result.size
+    if order[-1:] == [len(dims) - 1]:
+        run = math.prod(dims[dim] for group in merged_order(dims, order)[-1:] for dim in group)
+        return moving()(site).plus(copy_runs=size / run)
+    work = moving("transpose_elements")(site)
+    return work if moves_one_axis(order) else work.plus(shuffled_elements=size)
 
 
 def _expand(site: Site, axis: Axis) -> Split:

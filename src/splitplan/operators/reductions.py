@@ -1,13 +1,15 @@
 """Reductions: along other axes row for row, and along a reduced axis by partial results."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from splitplan.hardware.convolution import CHANNEL_BLOCK
+from splitplan.hardware.convolution import CHANNEL_BLOCK, WIDE_BLOCK
 from splitplan.operators.entry import Barrier, Habit, Operator, Piece, Read, Site, Split, Work
 from splitplan.operators.regions import Axis
 
+_VECTORISED = ("ReduceMean", "ReduceSum", "ReduceMax", "ReduceMin")
 MEAN = "mean"
 """Combines as a sum, once each part is weighted by its share."""
 
@@ -29,9 +31,15 @@ def partial_result(
     return Split({0: Read(axis)}, write, combine="sum" if combine == MEAN else combine)
 
 
-def pool_habit(site: Site) -> Habit:
-    dims = site.source.dims
-    return Habit.BLOCKED if len(dims) > 1 and dims[1] % CHANNEL_BLOCK == 0 else Habit.PLAIN
+def pooling(site: Site, work: Work) -> Work:
+    """A pool has a blocked kernel only where its channels fill the blocks."""
+    channels = site.source.dims[1] if len(site.source.dims) > 1 else 1
+    if channels % WIDE_BLOCK == 0:
+        return replace(work, habit=Habit.BLOCKED)
+    work = work.plus(plain_pool_reads=work.arithmetic.get("pool_reads", 0))
+    if channels % CHANNEL_BLOCK == 0:
+        return replace(work, habit=Habit.BLOCKED, other_habit=Habit.PLAIN)
+    return work
 
 
 def _reduced_dims(site: Site) -> list[int]:
@@ -57,14 +65,25 @@ def _partial(combine: str | None, site: Site, axis: Axis) -> Split:
     return partial_result(site, axis, combine, None)
 
 
+def _reduces_runs(site: Site) -> bool:
+    """Whether it reduces the last axis, along which the values lie side by side."""
+    try:
+        return len(site.source.dims) - 1 in _reduced_dims(site)
+    except Barrier:
+        return False
+
+
 def _reduce_work(site: Site) -> Work:
     size = site.source.size
-    return Work(size, 0, {"other_flops": size, "reduce_reads": site.elements_read})
+    work = Work(size, 0, {"other_flops": size, "reduce_reads": site.elements_read})
+    if site.node.op not in _VECTORISED:
+        return work.plus(slow_reduce_reads=size)
+    return work if _reduces_runs(site) else work.plus(strided_reduce_reads=size)
 
 
 def _pool_work(site: Site) -> Work:
     size = site.source.size
-    return Work(size, 0, {"other_flops": size, "pool_reads": size}, habit=pool_habit(site))
+    return pooling(site, Work(size, 0, {"other_flops": size, "global_pool_reads": size}))
 
 
 def _reduction(combine: str | None) -> Operator:

@@ -27,6 +27,14 @@ OPERATORS: dict[str, Operator] = {
 _UNCOUNTED = Operator(work=moving(counted=False))
 OPERATORS |= dict.fromkeys(("LSTM", "GRU", "RNN", "DeformConv", "Loop", "Scan"), _UNCOUNTED)
 _UNLISTED = Operator()
+_SHARED_KERNELS = {
+    "Gelu": "Erf",
+    "Gemm": "MatMul",
+    "FusedMatMul": "MatMul",
+    "Split": "Slice",
+    "Upsample": "Resize",
+    "ReduceSum": "ReduceMean",
+}
 
 
 def entry_of(node: Node) -> Operator:
@@ -38,6 +46,12 @@ def type_of(node: Node) -> str:
     if node.op.startswith("splitplan."):
         return node.proto.op_type
     return entry_of(node).twin or node.op
+
+
+def timed_as(node: Node) -> str:
+    """What a latency model's list of operators calls it. Those that share a kernel share a name."""
+    name = type_of(node).rpartition(".")[2].removeprefix("QLinear")
+    return _SHARED_KERNELS.get(name, name)
 
 
 def _sized(site: Site) -> bool:

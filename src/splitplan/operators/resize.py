@@ -125,14 +125,31 @@ def _split(site: Site, axis: Axis) -> Split:
 
     if native:
         return Split(
-            {0: Read(axis, reach)}, lambda piece: [operator.write(piece, factor)], stretched
+            {0: Read(axis, reach)},
+            lambda piece: [operator.write(piece, factor)],
+            stretched,
+            extra={"cropped_elements": site.result.size} if _is_linear(site) else {},
         )
-    return Split({0: Read(axis, reach)}, blended)
+    term = "blended_elements" if _is_linear(site) else "cropped_elements"
+    return Split({0: Read(axis, reach)}, blended, extra={term: site.result.size})
+
+
+def _has_blocked_form(site: Site) -> bool:
+    sides = zip(site.source.dims, site.result.dims, strict=True)
+    if any(not before or after % before for before, after in sides):
+        return False
+    mode = site.get("coordinate_transformation_mode", "half_pixel")
+    if _is_linear(site):
+        return site.get("mode") == "linear" and mode != "pytorch_half_pixel"
+    return bool(mode == "asymmetric")
 
 
 def _work(site: Site) -> Work:
-    term = "resize_elements" if _is_linear(site) else "copy_elements"
-    return moving(term, habit=Habit.AS_ITS_INPUTS)(site)
+    other_habit = None if _has_blocked_form(site) else Habit.PLAIN
+    if _is_linear(site):
+        return moving("resize_elements", habit=Habit.AS_ITS_INPUTS, other_habit=other_habit)(site)
+    work = moving(habit=Habit.AS_ITS_INPUTS, other_habit=other_habit)(site)
+    return work.plus(nearest_elements=site.result.size)
 
 
 OPERATORS = dict.fromkeys(("Resize", "Upsample"), Operator(_split, _work))

@@ -14,10 +14,12 @@ from splitplan.hardware.latency import TERMS
 from splitplan.operators.counting import warn_of_uncounted
 from splitplan.operators.eight_bit import as_kernels, is_eight_bit, kept_bytes
 from splitplan.operators.entry import Barrier, Site, Split, Work
+from splitplan.operators.fusions import with_fusions
 from splitplan.operators.regions import Axis, Cut, Reach, Terms
 from splitplan.operators.registry import split_of, work_of
 
 _TERM_INDEX = {term: index for index, term in enumerate(TERMS)}
+_CACHED_BYTES = 2**20
 
 
 class Operand(NamedTuple):
@@ -64,6 +66,13 @@ def _fused(graph: Graph, works: Sequence[Work]) -> list[bool]:
     return fused
 
 
+def _spilled(result: Tensor) -> Amounts:
+    """A result that outgrows a core's own cache costs more for each element."""
+    if result.shape is None or result.size_bytes <= _CACHED_BYTES:
+        return {}
+    return {"spilled_elements": result.size * (1 - _CACHED_BYTES / result.size_bytes)}
+
+
 def _table(
     fixed: Iterable[Amounts], shrinking: Iterable[Amounts], rows: int
 ) -> NDArray[np.float64]:
@@ -87,7 +96,8 @@ class Recipes:
         self.graph, self.inside_units = graph, inside_units
         self.sites = [Site(node, graph) for node in graph.nodes]
         works = [work_of(site) for site in self.sites]
-        self.works, self.stands_for = as_kernels(graph, works, units=bool(inside_units))
+        works, self.stands_for = as_kernels(graph, works, units=bool(inside_units))
+        self.works = with_fusions(graph, works)
         warn_of_uncounted(graph, self.works)
         self.fused = _fused(graph, self.works)
         self._splits: dict[tuple[int, Cut], Split | Barrier] = {}
@@ -128,8 +138,11 @@ class Recipes:
         work = self.works[index]
         if self.fused[index] or work.is_view:
             return _table([], [{"other_flops": work.flops}], rows)
-        fixed: list[Amounts] = [{"nodes": 1}]
+        fixed: list[Amounts] = [{"fused_nodes" if work.in_a_run else "nodes": 1}]
         shrinking = [work.arithmetic]
+        result = self.sites[index].result
+        if not (work.in_a_run or self.in_eight_bits(result.name)):
+            shrinking.append(_spilled(result))
         (fixed if isinstance(cut, Terms) else shrinking).append(work.by_result)
         for position, amounts in work.by_operand.items():
             (shrinking if split and position in split.reads else fixed).append(amounts)

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from splitplan.hardware.latency import TERMS
+from splitplan.operators.eight_bit import is_eight_bit
 from splitplan.planning.blocking import copies
 from splitplan.planning.recipes import Recipes
 from splitplan.planning.walk import Regions
@@ -11,8 +12,24 @@ from splitplan.planning.walk import Regions
 CALLS, EDGES = TERMS.index("calls"), TERMS.index("edge_elements")
 COPY_TERMS = [
     TERMS.index(term)
-    for term in ("reordered_elements", "trimmed_elements", "int8_reordered_elements")
+    for term in (
+        "reordered_elements",
+        "trimmed_elements",
+        "int8_reordered_elements",
+        "plain_resize_elements",
+        "spared_reordered_elements",
+        "extra_reordered_elements",
+    )
 ]
+_JOINED, _SHIFTED = TERMS.index("joined_elements"), TERMS.index("shifted_elements")
+_INT8_EDGES = TERMS.index("int8_edge_elements")
+
+
+def _joined(recipes: Recipes, regions: Regions) -> int:
+    """A frame is not done until the bands of each output are one array again."""
+    graph, provided = recipes.graph, regions.provided
+    outputs = [graph.tensors[name] for name in graph.outputs if name in provided]
+    return sum(tensor.size for tensor in outputs if not provided[tensor.name].covers(tensor))
 
 
 def shard_work(
@@ -26,9 +43,14 @@ def shard_work(
         if recipe.split and recipe.split.extra:
             for term, amount in recipes.extra_work(recipe, rows.height).items():
                 work[TERMS.index(term)] += amount
-    edges = (*regions.required.items(), *regions.provided.items())
     work[CALLS] = 1
-    work[EDGES] = sum(region.elements(recipes.graph.tensors[name]) for name, region in edges)
+    for name, region in (*regions.required.items(), *regions.provided.items()):
+        tensor = recipes.graph.tensors[name]
+        elements = region.elements(tensor)
+        work[_INT8_EDGES if is_eight_bit(tensor) else EDGES] += elements
+        if recipes.inside_units and tensor.dtype == np.int8:  # a shard works on them unsigned
+            work[_SHIFTED] += elements
+    work[_JOINED] = _joined(recipes, regions)
     if with_copies:
         work[COPY_TERMS] = copies(recipes, regions)
     return work

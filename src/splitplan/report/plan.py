@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from splitplan.report.terminal import say, say_basis, show_table
 from splitplan.schedule.steps import Span
 from splitplan.search.summary import WORTHWHILE_SPEEDUP, Summary
+from splitplan.search.unmeasured import NOTABLE_SHARE
 from splitplan.search.what_if import Point, WhatIf
 from splitplan.units import format_bandwidth, format_duration, format_shape, format_size
 
@@ -106,6 +107,9 @@ def show_plan(plan: Summary) -> None:
     say(plan.headline(), "bold")
     say(plan.reason)
     say(plan.rate_remark())
+    if plan.unmeasured_share >= NOTABLE_SHARE:
+        share = f"{plan.unmeasured_share:.0%} of the compute time"
+        say(f"{share} is for operators never measured: see calibrate --model.", "yellow")
     say_basis(plan.published_models)
 
 

@@ -4,8 +4,10 @@ import statistics
 import time
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from splitplan.engine import Session, keep_heap
 from splitplan.providers import Provider
@@ -14,6 +16,14 @@ from splitplan.schedule.wire import decode, encode
 _MIN_ROUNDS, _MAX_ROUNDS = 3, 60
 _WIRE_BANDS = ((1, 64, 14, 56), (1, 256, 7, 28), (1, 1024, 7, 7))
 _WIRE_ROUNDS = 30
+_OUTPUT_BAND, _JOIN_ROUNDS = (1, 16, 256, 512), 5
+
+
+def _values(rng: np.random.Generator, shape: list[int], dtype: str) -> NDArray[Any]:
+    """Wider integers stay zero, since they may be indices."""
+    if dtype in ("int8", "uint8"):
+        return rng.integers(0, 256, shape, np.uint8).view(dtype)
+    return rng.random(shape, np.float32).astype(dtype)
 
 
 def time_shards(
@@ -28,10 +38,7 @@ def time_shards(
         Session(str(path), threads=threads, shard=True, providers=providers) for path in paths
     ]
     frames = [
-        {
-            name: rng.random(shape, np.float32).astype(dtype)
-            for name, shape, dtype in session.inputs()
-        }
+        {name: _values(rng, shape, dtype) for name, shape, dtype in session.inputs()}
         for session in sessions
     ]
     keep_heap(keep=True)
@@ -50,7 +57,23 @@ def time_shards(
     return rounds[1:]
 
 
+def _time_joining() -> float:
+    """For a value of an output too large for the caches, in two bands."""
+    halves = [np.ones(_OUTPUT_BAND, np.float32) for _ in range(2)]
+    room, times = np.concatenate(halves, 2), []
+    for _ in range(_JOIN_ROUNDS):
+        start = time.perf_counter()
+        np.concatenate(halves, 2, room)
+        times.append(time.perf_counter() - start)
+    return statistics.median(times) / room.size
+
+
 def time_wire() -> dict[str, float]:
+    """The prices of what a rank does between its shards."""
+    return _time_conversions() | {"joined_elements": _time_joining()}
+
+
+def _time_conversions() -> dict[str, float]:
     """The prices of a value that is converted for the int8 wire, and of one converted back."""
     rng = np.random.default_rng(0)
     bands = [rng.standard_normal(shape, np.float32) for shape in _WIRE_BANDS]

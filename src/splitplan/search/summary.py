@@ -19,6 +19,7 @@ from splitplan.search.baselines import LABELS
 from splitplan.search.bound import fps_bound, lower_bound_s
 from splitplan.search.labels import PlacementNote, axis_label, note_of
 from splitplan.search.streams import StreamSearch
+from splitplan.search.unmeasured import unmeasured_share
 from splitplan.units import format_duration
 
 WORTHWHILE_SPEEDUP = 1.05
@@ -113,6 +114,7 @@ class Summary:
     loaded_latency_s: float
     energy_j: float | None
     lanes: list[LaneSummary]
+    unmeasured_share: float
 
     @property
     def streams(self) -> bool:
@@ -407,6 +409,7 @@ def summarise(
         loaded_latency_s=result.loaded_latency_s,
         energy_j=energy_j(cluster, result),
         lanes=summaries,
+        unmeasured_share=unmeasured_share(simulator, (lane.outcome for lane in result.lanes)),
         published_models=simulator.cluster.published_models,
         assumptions=thread_mismatches(simulator.cluster.devices) + _int8_assumptions(simulator),
     )
