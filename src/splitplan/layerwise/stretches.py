@@ -8,6 +8,8 @@ from onnx import TypeProto, ValueInfoProto
 from splitplan.engine import Feeds, Session
 from splitplan.graph.network import Graph, Node
 
+_LONG_STRETCH_NODES = 16
+
 
 class Stretch(NamedTuple):
     """`gives` has its `dumped` tensors, and those that stay `alive` for later stretches."""
@@ -55,6 +57,11 @@ def _port(graph: Graph, name: str) -> ValueInfoProto:
     return ValueInfoProto(name=name, type=kind)
 
 
+def _threads(stretch: Stretch) -> int:
+    """Starting the engine's threads takes longer than a short stretch does."""
+    return 1 if len(stretch.nodes) < _LONG_STRETCH_NODES else 0
+
+
 def run_stretch(graph: Graph, stretch: Stretch, states: Sequence[Feeds]) -> None:
     """Add its results to each state. It runs unoptimised, as the model is written."""
     model = graph.constants.model(
@@ -62,7 +69,9 @@ def run_stretch(graph: Graph, stretch: Stretch, states: Sequence[Feeds]) -> None
         [_port(graph, name) for name in stretch.reads],
         [ValueInfoProto(name=name) for name in stretch.gives],
     )
-    session = Session(model.SerializeToString(), optimise=False, shard=True)
+    session = Session(
+        model.SerializeToString(), threads=_threads(stretch), optimise=False, shard=True
+    )
     for state in states:
         results = session.run({name: state[name] for name in stretch.reads})
         state.update(zip(stretch.gives, results, strict=True))
