@@ -140,7 +140,7 @@ def _has_blocked_form(site: Site) -> bool:
         return False
     mode = site.get("coordinate_transformation_mode", "half_pixel")
     if _is_linear(site):
-        return site.get("mode") == "linear" and mode != "pytorch_half_pixel"
+        return bool(site.get("mode") == "linear" and mode != "pytorch_half_pixel")
     return bool(mode == "asymmetric")
 
 
