@@ -12,8 +12,8 @@ sys.path.append(str(Path(__file__).parents[1] / "tests"))
 import network as network
 
 from splitplan.cutting.excerpt import whole_model
-from splitplan.cutting.frames import make_frame
 from splitplan.engine import Session
+from splitplan.frames.conform import make_frame
 from splitplan.graph.load import load_graph
 
 LOCAL_LINK = {"bandwidth": "20Gbit", "link_latency": "20us"}
@@ -43,7 +43,7 @@ class Whole:
 
     def __init__(self, model, threads):
         graph, _ = load_graph(model)
-        self.frame = make_frame(graph, None)
+        self.frame = make_frame(graph.ports, None)
         self.session = Session(whole_model(graph).SerializeToString(), threads=threads)
 
     def seconds(self, frames=7):

@@ -13,7 +13,7 @@ import numpy as np
 import onnxruntime
 
 import splitplan
-from splitplan.cutting.frames import make_frame
+from splitplan.frames.conform import make_frame
 from splitplan.search.api import blueprint_of
 
 LINKS = {"bandwidth": "940Mbit", "link_latency": "0.3ms"}
@@ -31,7 +31,7 @@ def row(board, case):
     path, _, memory = case.partition(":")
     devices = [board.stem] * 4
     plan = splitplan.plan(path, devices, models=board.parent, memory=memory or None, **LINKS)
-    frame = make_frame(blueprint_of(plan).graph, None)
+    frame = make_frame(blueprint_of(plan).graph.ports, None)
     if not splitplan.verify(plan, frame).passed:
         raise SystemExit(f"{case} does not verify.")
     with splitplan.Runner(plan, threads=1, timeout="120s") as runner:

@@ -30,12 +30,14 @@ if TYPE_CHECKING:
     from splitplan.profiling.api import subscribe as subscribe
     from splitplan.runtime.batch import run as run
     from splitplan.runtime.runner import Runner as Runner
+    from splitplan.runtime.session import InferenceSession as InferenceSession
     from splitplan.search.api import Plan as Plan
     from splitplan.search.api import load_plan as load_plan
     from splitplan.search.api import plan as plan
 
 _HOMES = {
     "DeviceError": "errors",
+    "InferenceSession": "runtime.session",
     "InputError": "errors",
     "NoFitError": "errors",
     "Plan": "search.api",

@@ -8,7 +8,7 @@ from graphs import Net, run_whole
 from onnx import TensorProto, helper, numpy_helper
 
 import splitplan
-from splitplan.cutting.frames import make_frame
+from splitplan.frames.conform import make_frame
 from splitplan.graph.load import load_graph
 
 
@@ -55,17 +55,17 @@ def test_strings():
     np.save("x.npy", words)
     np.savez("x.npz", x=np.char.encode(words, "utf-8"))
     for given in (words, np.array(words), {"x": np.array(words, object)}, "x.npy", "x.npz"):
-        assert run_whole(model, make_frame(graph, given))[0].tolist() == words
-    seeded = make_frame(graph, None)
+        assert run_whole(model, make_frame(graph.ports, given))[0].tolist() == words
+    seeded = make_frame(graph.ports, None)
     assert run_whole(model, seeded)[0].tolist() == seeded["x"].tolist()
     with pytest.raises(splitplan.InputError, match="takes strings"):
-        make_frame(graph, [[1, 2]])
+        make_frame(graph.ports, [[1, 2]])
 
 
 def test_a_scalar_from_a_file():
     _, graph = identity(TensorProto.FLOAT, [])
     np.savez("x.npz", x=np.float32(5))
-    assert make_frame(graph, "x.npz")["x"].tolist() == 5
+    assert make_frame(graph.ports, "x.npz")["x"].tolist() == 5
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="limits the address space")

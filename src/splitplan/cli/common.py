@@ -21,6 +21,13 @@ input_shape_option = click.option(
     metavar="[NAME=]1x3xHxW",
     help="Fix an input's shape. Repeat it for several inputs.",
 )
+junit_option = click.option("--junit", metavar="FILE", help="Write JUnit XML.")
+source_option = click.option(
+    "--input",
+    "source",
+    metavar="PATH",
+    help="A .npy, .npz or raw frame, or a folder. With --image: a picture, video or camera.",
+)
 ssh_option = click.option(
     "--ssh", default="ssh", envvar="SPLITPLAN_SSH", metavar="COMMAND", help="As in 'ssh -i key'."
 )

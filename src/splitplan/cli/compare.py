@@ -15,7 +15,8 @@ from splitplan.compare.verdict import MAX_RELATIVE_L2, MIN_COSINE
 from splitplan.errors import InputError
 from splitplan.files import refuse_overwrite, write_file
 from splitplan.layerwise.api import compare_dumps, compare_files
-from splitplan.report.comparison import junit_xml, show_comparison, show_dumps
+from splitplan.report.comparison import junit_cases, show_comparison, show_dumps
+from splitplan.report.junit import junit_xml
 from splitplan.tensors.archive import is_collection, members
 from splitplan.tensors.encoding import LAYOUTS
 
@@ -72,7 +73,7 @@ def _files_read(paths: tuple[str, str], options: dict[str, Any]) -> list[Any]:
 @click.option("--allow-lost-channels", is_flag=True, help="Pass channels that became all zeros.")
 @click.option("--allow-outliers", is_flag=True, help="Let a few huge values decide the verdict.")
 @click.option("--top", default=5, show_default=True, help="How many largest values to rank.")
-@click.option("--junit", metavar="FILE", help="Write JUnit XML.")
+@common.junit_option
 @common.json_option
 def command(
     actual: str, reference: str, isolate: bool, junit: str | None, as_json: bool, **options: Any
@@ -96,7 +97,7 @@ def command(
         show = partial(common.print_json if as_json else show_comparison, result)
         tensors = [TensorResult(actual, *paths, result.passed, result, None)]
     if junit:
-        write_file(junit, junit_xml(tensors, unpaired))
+        write_file(junit, junit_xml("compare", junit_cases(tensors, unpaired)))
     show()
     if error := next((tensor.error for tensor in tensors if tensor.error), None):
         raise InputError(error)

@@ -1,6 +1,6 @@
 """The `splitplan` command. A subcommand's module is imported only when it is named."""
 
-import importlib
+import importlib.util
 import io
 import os
 import sys
@@ -25,7 +25,10 @@ _COMMANDS = (
     "run",
     "profile",
     "calibrate",
+    "boards",
 )
+_BOARD_COMMANDS = ("compare", "run")
+_NOT_ON_A_BOARD = ("google", "ijson", "onnx", "safetensors", "scipy", "thop", "torch")
 # Python, click and rich all exit 1 on their own failures, which would read as a failed gate.
 _UNEXPECTED, _INTERRUPTED, _BROKEN_PIPE = 4, 130, 141
 _TRACEBACK_VARIABLE = "SPLITPLAN_TRACEBACK"
@@ -52,6 +55,11 @@ def _explained(error: BaseException) -> tuple[int, str]:
             return _BROKEN_PIPE, "A pipe was closed before all the output was written."
         case MemoryError():
             return InputError.exit_code, f"This machine ran out of memory. {error}".strip()
+        case ModuleNotFoundError(name=str(name)) if name.partition(".")[0] in _NOT_ON_A_BOARD:
+            return InputError.exit_code, (
+                f"This needs {name}, from the whole of splitplan. The board install runs a folder "
+                "that splitplan export wrote."
+            )
         case OSError(strerror=str(cause)):
             where = f": {error.filename}" if error.filename else ""
             return InputError.exit_code, f"{cause}{where}."
@@ -98,7 +106,7 @@ def _one_message() -> Iterator[None]:
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_COMMANDS)
+        return list(_COMMANDS if importlib.util.find_spec("onnx") else _BOARD_COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:

@@ -7,8 +7,11 @@ from typing import Any
 import click
 
 from splitplan.cli import common
+from splitplan.errors import NoFitError
 from splitplan.files import PathLike, refuse_overwrite, write_file
 from splitplan.hardware.catalog import FOLDER_NAME, model_files
+from splitplan.planning.plan_file import files_of_model
+from splitplan.report.junit import gated, junit_xml
 from splitplan.report.page import html_page
 from splitplan.report.trace import timeline_trace
 from splitplan.search.api import STRATEGIES, GoalMissed, blueprint_of, plan
@@ -46,8 +49,10 @@ def _hardware_files(arguments: dict[str, Any]) -> list[PathLike | None]:
 @click.option("--objective", default="latency", metavar="latency|throughput", help="What to seek.")
 @common.max_latency_option
 @click.option("--min-fps", type=float, help="Exit 1 if no plan reaches this rate.")
+@click.option("--like", metavar="OLD.json", help="Keep that plan, for a model with new weights.")
 @click.option("-o", "--output", metavar="plan.json", help="Save the plan.")
 @common.picture_options
+@common.junit_option
 @common.json_option
 def command(
     what_if: bool,
@@ -55,17 +60,23 @@ def command(
     output: str | None,
     report: str | None,
     trace: str | None,
+    junit: str | None,
     as_json: bool,
     **arguments: Any,
 ) -> None:
     """Find the best split of a whole network."""
-    outputs = [output, report, trace]
+    outputs = [output, report, trace, junit]
     refuse_overwrite(outputs, [arguments["model"], *_hardware_files(arguments)])
     with common.progress_bar("Planning") as progress:
         try:
             result, missed = plan(**arguments, max_latency=max_latency_s, progress=progress), ""
         except GoalMissed as error:
             result, missed = error.nearest, str(error)
+        except NoFitError as error:
+            if junit:
+                refuse_overwrite([junit], files_of_model(arguments["model"]))
+                write_file(junit, junit_xml("plan", [gated(arguments["model"], [str(error)], "")]))
+            raise
         options = result.what_if(effort=arguments["effort"], progress=progress) if what_if else None
     refuse_overwrite(outputs, blueprint_of(result).files)
     if output:
@@ -75,6 +86,9 @@ def command(
         write_file(report, html_page(result, timelines))
     if trace:
         write_file(trace, timeline_trace([device.name for device in result.devices], timelines))
+    if junit:
+        case = gated(arguments["model"], [missed] if missed else [], result.headline())
+        write_file(junit, junit_xml("plan", [case]))
     if as_json:
         extra = {"what_if": options, "frontier": options.frontier} if options else {}
         common.print_json(result.to_dict() | extra)

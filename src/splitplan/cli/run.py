@@ -11,10 +11,12 @@ import click
 
 from splitplan.cli import common
 from splitplan.files import refuse_overwrite, write_file
+from splitplan.planning.goal import parse_goal
+from splitplan.report.junit import gated, junit_xml
 from splitplan.report.page import html_page
 from splitplan.report.run import headline, mishaps, show_run
 from splitplan.report.trace import timeline_trace
-from splitplan.runtime.batch import run_files
+from splitplan.runtime.batch import Batch, run_batch
 from splitplan.runtime.runner import DEFAULT_TIMEOUT, Runner
 
 
@@ -33,15 +35,19 @@ def _ending_in_order() -> Iterator[None]:
 
 @click.command("run")
 @click.argument("plan")
-@click.option("--input", "source", metavar="PATH", help="A .npy, .npz or raw frame, or a folder.")
-@click.option("-o", "--output", metavar="PATH", help="A file, or a folder for a folder of frames.")
+@common.source_option
+@click.option("-o", "--output", metavar="PATH", help="A file, or a folder for many frames.")
 @click.option("--repeat", default=1, show_default=True, help="Run each frame so many times.")
+@click.option("--frames", type=int, help="Stop after so many frames.")
 @click.option("--threads", type=int, help="Threads for each rank.")
 @click.option(
     "--timeout", default=DEFAULT_TIMEOUT, show_default=True, help="A silent rank has failed."
 )
 @click.option("--replan", is_flag=True, help="If a device fails, go on with the others.")
+@click.option("--max-latency", metavar="TIME", help="Exit 1 if a frame takes longer, end to end.")
+@click.option("--min-fps", type=float, help="Exit 1 if the measured rate is lower.")
 @common.ssh_option
+@common.junit_option
 @common.picture_options
 @common.json_option
 def command(
@@ -49,16 +55,21 @@ def command(
     source: str | None,
     output: str | None,
     repeat: int,
+    frames: int | None,
+    max_latency: str | None,
+    min_fps: float | None,
+    junit: str | None,
     report: str | None,
     trace: str | None,
     as_json: bool,
     **options: Any,
 ) -> None:
-    """Execute a plan, one rank for each device."""
+    """Execute a plan or an exported folder, one rank for each device."""
+    gates, views = parse_goal("latency", max_latency, min_fps), [report, trace, junit]
     runner = Runner(plan, **options)
-    refuse_overwrite([output, report, trace], [source])  # no file in a folder of frames
+    refuse_overwrite([output, *views], [source])  # no file in a folder of frames
     with _ending_in_order(), common.progress_bar("Running") as progress:
-        result = run_files(runner, source, output, repeat, progress, [report, trace])
+        result = run_batch(runner, Batch(source, output, repeat, frames, gates, views), progress)
     timelines = {"Measured": result.timeline, "Predicted": runner.plan.timeline}
     if report:
         notes = [result.placement, *mishaps(result)]
@@ -67,7 +78,12 @@ def command(
         write_file(
             trace, timeline_trace([device.name for device in runner.plan.devices], timelines)
         )
+    if junit:
+        write_file(junit, junit_xml("run", [gated(plan, result.misses, headline(result))]))
     if as_json:
         common.print_json(result)
     else:
         show_run(result, runner.plan.published_models)
+    if result.misses:
+        click.echo(" ".join(result.misses), err=True)
+        raise SystemExit(1)

@@ -7,14 +7,16 @@ import click
 from splitplan.cli import common
 from splitplan.compare.verdict import MAX_RELATIVE_L2, MIN_COSINE
 from splitplan.cutting.api import verify
-from splitplan.report.plan import show_verification
+from splitplan.files import refuse_overwrite, write_file
+from splitplan.report.junit import gated, junit_xml
+from splitplan.report.plan import difference_text, show_verification
+from splitplan.search.api import blueprint_of
 
 
 @click.command("verify")
 @click.argument("plan")
-@click.option(
-    "--input", "frame", metavar="FILE", help="A .npy, .npz or raw frame.  [default: seeded]"
-)
+@common.source_option
+@click.option("--frames", type=int, help="Verify so many.  [default: all, or 8 of a video]")
 @click.option(
     "--tolerance",
     type=float,
@@ -26,10 +28,17 @@ from splitplan.report.plan import show_verification
 @click.option(
     "--max-error", default=MAX_RELATIVE_L2, show_default=True, help="Their largest relative L2."
 )
+@common.junit_option
 @common.json_option
-def command(plan: str, frame: str | None, as_json: bool, **gates: Any) -> None:
+def command(plan: str, source: str | None, junit: str | None, as_json: bool, **gates: Any) -> None:
     """Prove that a plan's pieces equal the whole model."""
-    result = verify(plan, frame, **gates)
+    if junit:
+        refuse_overwrite([junit], [plan, source, *blueprint_of(plan).files])
+    result = verify(plan, source, **gates)
+    if junit:
+        misses = [difference_text(result.first_difference)] if result.first_difference else []
+        figures = f"The largest error of a stage is {result.max_stage_error:.2g}."
+        write_file(junit, junit_xml("verify", [gated(plan, misses, figures)]))
     (common.print_json if as_json else show_verification)(result)
     if not result.passed:
         raise SystemExit(1)

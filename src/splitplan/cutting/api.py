@@ -1,31 +1,54 @@
 """Verifying and exporting, as Python programs and the commands call them."""
 
+import itertools
+import os
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from splitplan.compare.verdict import MAX_RELATIVE_L2, MIN_COSINE
 from splitplan.cutting.export import cut_out, export_blueprint
 from splitplan.errors import InputError
 from splitplan.files import PathLike
-from splitplan.search.api import Plan, blueprint_of
+from splitplan.frames.conform import Frame, FrameLike, make_frame
+from splitplan.frames.ports import Ports
+from splitplan.frames.sources import Source
+from splitplan.search.api import Plan, blueprint_of, summary_of
 
 if TYPE_CHECKING:
-    from splitplan.cutting.frames import FrameLike
     from splitplan.cutting.verify import Verification
+
+
+_VIDEO_FRAMES = 8
+
+
+def _labelled(given: FrameLike, ports: Ports, limit: int | None) -> Iterator[tuple[str, Frame]]:
+    """A folder with a file for each of several inputs is one frame."""
+    if not isinstance(given, str | os.PathLike):
+        yield "the frame", make_frame(ports, given)
+        return
+    source = Source(given, ports, limit)
+    if len(ports.inputs) > 1 and any(file.stem in ports.inputs for file in source.files):
+        yield str(given), make_frame(ports, given)
+        return
+    entries = itertools.islice(source, limit or (_VIDEO_FRAMES if source.is_video else None))
+    yield from ((entry.label, entry.frame) for entry in entries)
+    source.raise_errors()
 
 
 def verify(
     plan: Plan | PathLike,
-    input: "FrameLike" = None,
+    input: FrameLike = None,
     *,
     tolerance: float | None = None,
     min_cosine: float = MIN_COSINE,
     max_error: float = MAX_RELATIVE_L2,
+    frames: int | None = None,
 ) -> "Verification":
     """Interpret the plan's steps on `input`, or on a seeded frame, against the unsplit model.
 
-    Of several lanes, the result is the worst one's.
+    Of several lanes and frames, the result is the worst one's. `frames` limits their number.
     """
-    from splitplan.cutting.frames import make_frame
     from splitplan.cutting.verify import Gates, verify_cutout
 
     if tolerance is not None and not tolerance >= 0:
@@ -33,11 +56,22 @@ def verify(
     if not (-1 <= min_cosine <= 1 and max_error >= 0):
         raise InputError("--min-cosine is from -1 to 1, and --max-error is zero or more.")
     blueprint, gates = blueprint_of(plan), Gates(tolerance, min_cosine, max_error)
-    frame, lanes = make_frame(blueprint.graph, input), range(len(blueprint.lanes))
-    results = (verify_cutout(cut_out(blueprint, lane), frame, gates) for lane in lanes)
-    return max(results, key=lambda result: (not result.passed, result.max_relative_error))
+    cutouts = [cut_out(blueprint, lane) for lane in range(len(blueprint.lanes))]
+    worst, count = None, 0
+    for label, frame in _labelled(input, blueprint.graph.ports, frames):
+        count += 1
+        for cutout in cutouts:
+            result = verify_cutout(cutout, frame, gates)
+            badness = not result.passed, result.max_relative_error
+            if worst is None or badness > worst[0]:
+                worst = badness, label, result
+    assert worst
+    _, label, result = worst
+    if count == 1:
+        return result
+    return replace(result, notes=[f"The worst of {count:,} frames is {label}.", *result.notes])
 
 
 def export(plan: Plan | PathLike, folder: PathLike) -> list[str]:
     """Write the plan's ONNX shards and manifest to `folder`, and return their paths."""
-    return export_blueprint(blueprint_of(plan), folder)
+    return export_blueprint(*summary_of(plan), folder)

@@ -12,9 +12,18 @@ from typing import NamedTuple
 
 import msgspec
 
+from splitplan.bundle import (
+    MANIFEST_NAME,
+    Bundle,
+    ModelMetadata,
+    computes_of,
+    digest_of,
+    format_manifest,
+)
 from splitplan.cutting.shard import cut_shard
 from splitplan.errors import InputError
 from splitplan.files import PathLike, refuse_overwrite, write_file
+from splitplan.graph.network import Graph
 from splitplan.operators.regions import Rows
 from splitplan.planning.carriage import Carrier
 from splitplan.planning.lowering import Lowered, Lowering, tensor_info
@@ -30,8 +39,8 @@ from splitplan.schedule.steps import (
     Send,
     oldest_format,
 )
+from splitplan.schedule.summary import Summary
 
-MANIFEST_NAME = "manifest.json"
 _SHARD_NAME = re.compile(r"stage\d{3,}-device\d+(-part\d+)?\.onnx")
 
 
@@ -93,9 +102,21 @@ def write_shards(blueprint: Blueprint, folder: Path, name: Callable[[str, bytes]
     return manifest
 
 
+def metadata_of(graph: Graph) -> ModelMetadata:
+    model = graph.constants.original
+    return ModelMetadata(
+        producer_name=model.producer_name,
+        graph_name=model.graph.name,
+        domain=model.domain,
+        description=model.doc_string,
+        graph_description=model.graph.doc_string,
+        version=model.model_version,
+        custom_metadata_map={entry.key: entry.value for entry in model.metadata_props},
+    )
+
+
 def _shard_names(manifest: Manifest) -> set[str]:
-    steps = (step for lane in manifest.lanes for device in lane.devices for step in device.steps)
-    return {step.shard for step in steps if isinstance(step, Compute)}
+    return {step.shard for step in computes_of(manifest)}
 
 
 def _earlier_export(folder: Path) -> list[str]:
@@ -144,14 +165,16 @@ def _install(staged: Path, names: list[str], folder: Path, earlier: list[str]) -
     shutil.rmtree(aside)
 
 
-def _stage(blueprint: Blueprint, staged: Path) -> list[str]:
+def _stage(blueprint: Blueprint, predicted: Summary, staged: Path) -> list[str]:
     """Write the export, and name its files, the manifest last."""
     manifest = write_shards(blueprint, staged, lambda name, _: name)
-    write_file(staged / MANIFEST_NAME, msgspec.json.format(msgspec.json.encode(manifest)))
-    return [*sorted(_shard_names(manifest)), MANIFEST_NAME]
+    shards = {name: digest_of(staged / name) for name in sorted(_shard_names(manifest))}
+    bundle = Bundle(blueprint.cluster, shards, metadata_of(blueprint.graph), predicted)
+    write_file(staged / MANIFEST_NAME, format_manifest(manifest, bundle))
+    return [*shards, MANIFEST_NAME]
 
 
-def export_blueprint(blueprint: Blueprint, folder: PathLike) -> list[str]:
+def export_blueprint(blueprint: Blueprint, predicted: Summary, folder: PathLike) -> list[str]:
     """Replace what the folder's own manifest lists, and nothing else. A failure changes nothing."""
     target = Path(folder)
     try:
@@ -160,7 +183,7 @@ def export_blueprint(blueprint: Blueprint, folder: PathLike) -> list[str]:
         # On the folder's own file system, where moving a file cannot half succeed.
         nearest = next(place for place in (target, *target.parents) if place.exists())
         with tempfile.TemporaryDirectory(prefix=".splitplan-", dir=nearest) as staged:
-            names = _stage(blueprint, Path(staged))
+            names = _stage(blueprint, predicted, Path(staged))
             for name in names:
                 if name not in earlier and os.path.lexists(target / name):
                     raise InputError(

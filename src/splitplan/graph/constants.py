@@ -41,7 +41,7 @@ class Constants:
         self.locations = set(map(weights.location, stored_tensors(model.graph))) - {""}
         self._makers: dict[str, tuple[int, NodeProto]] = {}
 
-    def __contains__(self, name: str) -> bool:
+    def __contains__(self, name: object) -> bool:
         return name in self.stored or name in self._makers
 
     def dense(self, sparse: SparseTensorProto) -> TensorProto:

@@ -2,9 +2,9 @@
 
 from splitplan.files import PathLike
 from splitplan.graph.network import Graph
-from splitplan.graph.picture import Picture
 from splitplan.graph.resolve import resolve
 from splitplan.graph.source import InputShape, Source, open_source, parse_input_shapes
+from splitplan.schedule.picture import Picture
 
 
 def load_graph(

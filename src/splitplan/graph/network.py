@@ -1,45 +1,25 @@
 """A network with resolved shapes."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from onnx import NodeProto, TypeProto
 
+from splitplan.frames.ports import Port, Ports
 from splitplan.graph.constants import Constants
 from splitplan.graph.protos import unused_prefix
-
-if TYPE_CHECKING:
-    from splitplan.graph.picture import Picture
+from splitplan.schedule.picture import Picture
 
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 _ARRAY_TYPES = set(map(np.dtype, (*_INTEGERS, "bool", "float16", "float32", "float64", "object")))
 
 
 @dataclass(frozen=True, eq=False)
-class Tensor:
-    """`shape` is None where it depends on the data, or where the value is no tensor."""
-
-    name: str
-    dtype: np.dtype[Any]
-    shape: tuple[int, ...] | None
+class Tensor(Port):
     declared: TypeProto
-
-    @property
-    def dims(self) -> tuple[int, ...]:
-        """The shape, for code that has ruled out one that depends on the data."""
-        return self.shape or ()
-
-    @cached_property
-    def size(self) -> int:
-        return math.prod(self.dims)
-
-    @property
-    def size_bytes(self) -> int:
-        return self.size * self.dtype.itemsize
 
     @property
     def holds_array(self) -> bool:
@@ -77,16 +57,22 @@ class Graph:
     outputs: list[str]
     constants: Constants
     constant_makers: Mapping[str, Node]
-    picture: "Picture | None" = None
+    picture: Picture | None = None
 
     @cached_property
     def unused_prefix(self) -> str:
         return unused_prefix({*self.tensors, *(node.name for node in self.nodes)})
 
     @cached_property
+    def ports(self) -> Ports:
+        inputs: dict[str, Port] = {name: self.tensors[name] for name in self.inputs}
+        outputs: dict[str, Port] = {name: self.tensors[name] for name in self.outputs}
+        return Ports(inputs, outputs, self.picture, self.constants)
+
+    @cached_property
     def frame_bytes(self) -> int:
         """One frame's inputs and outputs."""
-        return sum(self.tensors[name].size_bytes for name in (*self.inputs, *self.outputs))
+        return self.ports.frame_bytes
 
     @cached_property
     def readers(self) -> dict[str, list[int]]:

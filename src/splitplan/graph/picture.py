@@ -3,46 +3,17 @@
 import math
 import re
 from collections.abc import Iterable
-from typing import Any, Literal, cast, get_args
+from typing import Any, cast, get_args
 
-import msgspec
 import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
 from splitplan.errors import InputError, choose
 from splitplan.graph.network import Graph, Tensor
+from splitplan.schedule.picture import PREFIX, Fit, Order, Picture
 from splitplan.units import NUMBER, format_shape, split_list
 
-Order = Literal["rgb", "bgr", "gray"]
-Fit = Literal["stretch", "crop", "letterbox"]
 Numbers = str | float | Iterable[float] | None
-PREFIX = "picture:"
-"""Of the new input's name, and of the nodes after it."""
-
-
-class Picture(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """The model sees (pixel / 255 − mean) / std, with its channels in `order`."""
-
-    order: Order
-    mean: tuple[float, ...]
-    std: tuple[float, ...]
-    fit: Fit
-
-    @property
-    def channels(self) -> int:
-        return 1 if self.order == "gray" else 3
-
-    def __post_init__(self) -> None:
-        for flag, values in (("--mean", self.mean), ("--std", self.std)):
-            if len(values) not in (1, self.channels):
-                raise InputError(
-                    f"{flag}: {len(values)} values for {self.order}. Give one, or one for each "
-                    "channel, with decimal points."
-                )
-        if min(self.std) <= 0:
-            raise InputError("--std: every value must be more than zero.")
-        if max(self.mean) > 2:
-            raise InputError("--mean is for pixels from 0 to 1. Divide it, and --std, by 255.")
 
 
 def _numbers(given: Numbers, flag: str, default: float) -> tuple[float, ...]:

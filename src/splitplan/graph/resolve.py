@@ -10,10 +10,11 @@ from onnx import ModelProto, NodeProto, TypeProto, helper
 from splitplan.errors import InputError, suggestion
 from splitplan.graph.constants import Constants
 from splitplan.graph.network import Graph, Node
-from splitplan.graph.picture import Picture, take_pictures
+from splitplan.graph.picture import take_pictures
 from splitplan.graph.protos import STANDARD_DOMAINS, inputs_of, needed_in_order
 from splitplan.graph.shapes import Resolver, declared_dims
 from splitplan.graph.source import Shapes, Source
+from splitplan.schedule.picture import Picture
 from splitplan.units import format_shape
 
 MAX_NODES = 50_000

@@ -11,7 +11,7 @@ from splitplan.formats import Format, identify_path
 from splitplan.progress import Progress
 
 if TYPE_CHECKING:
-    from splitplan.cutting.frames import FrameLike
+    from splitplan.frames.conform import FrameLike
     from splitplan.graph.source import InputShape
 
 

@@ -9,9 +9,9 @@ from typing import Any
 
 from splitplan.compare.api import Settings
 from splitplan.compare.dumps import DumpComparison, summed_up
-from splitplan.cutting.frames import FrameLike, make_frame
 from splitplan.errors import InputError
 from splitplan.files import PathLike
+from splitplan.frames.conform import FrameLike, make_frame
 from splitplan.graph.load import load_graph
 from splitplan.graph.network import Graph
 from splitplan.graph.source import InputShape
@@ -126,7 +126,7 @@ def compare_with_model(
             name: Dump(file, found.tensors[file], _encoding(name, settings.actual, tables))
             for name, file in matches.files.items()
         }
-        walk, results = Walk(graph, make_frame(graph, frame), settings, isolate=isolate), []
+        walk, results = Walk(graph, make_frame(graph.ports, frame), settings, isolate=isolate), []
         for result in walk.results(dumps):
             results.append(result)
             if progress:

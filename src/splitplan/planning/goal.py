@@ -1,10 +1,12 @@
 """What a plan is for."""
 
-from typing import Literal
+import math
+from typing import Literal, cast, get_args
 
 import msgspec
 
-from splitplan.units import format_duration
+from splitplan.errors import InputError, choose
+from splitplan.units import format_duration, parse_duration_s
 
 Aim = Literal["latency", "throughput"]
 
@@ -37,3 +39,10 @@ class Goal(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
                 f"The {kind} {fps:.3g} frames a second are below --min-fps {self.min_fps:g}."
             )
         return misses
+
+
+def parse_goal(objective: str, max_latency: str | float | None, min_fps: float | None) -> Goal:
+    if min_fps is not None and not 0 < min_fps < math.inf:
+        raise InputError(f"--min-fps: {min_fps} is not more than zero.")
+    latency_s = None if max_latency is None else parse_duration_s(max_latency, "--max-latency")
+    return Goal(cast(Aim, choose(objective, get_args(Aim), "--objective")), latency_s, min_fps)

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import warnings
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -12,15 +13,17 @@ import msgspec
 from splitplan.errors import InputError
 from splitplan.files import PathLike, read_text, write_file
 from splitplan.formats import Format
+from splitplan.graph.fingerprint import fingerprint, first_difference
 from splitplan.graph.network import Graph
-from splitplan.graph.picture import Picture
+from splitplan.graph.picture import model_input_shapes
 from splitplan.graph.resolve import resolve
-from splitplan.graph.source import is_builtin, is_module, open_source, parse_input_shapes
+from splitplan.graph.source import Source, is_builtin, is_module, open_source, parse_input_shapes
 from splitplan.hardware.cluster import MAX_DEVICES, Cluster, check_cluster
 from splitplan.planning.goal import Goal
 from splitplan.planning.layout import MAX_IN_FLIGHT, Lane, Layout, Stage, fault, fitted
 from splitplan.planning.ways import Way
 from splitplan.planning.workload import Workload
+from splitplan.schedule.picture import Picture
 from splitplan.schedule.steps import LEADER
 
 FORMAT_VERSIONS = (1, 2)
@@ -32,13 +35,17 @@ _Count = Annotated[int, msgspec.Meta(ge=0)]
 
 
 class ModelEntry(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
-    """In a file, `path` is relative to the plan; in memory it is absolute."""
+    """In a file, `path` is relative to the plan; in memory it is absolute.
+
+    `graph` is its fingerprint, by which a retrained model is known once this one is gone.
+    """
 
     path: str
     sha256: str
     weights_sha256: str | None
     input_shapes: dict[str, tuple[int, ...]]
     picture: Picture | None = None
+    graph: str | None = None
 
 
 class _StageEntry(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
@@ -127,6 +134,11 @@ def files_of_model(model: PathLike) -> list[PathLike]:
 def anchored(model: PathLike, folder: Path) -> str:
     """The model's name with its file, if any, looked up from `folder`."""
     return os.path.abspath(folder / model) if model_file(model) else str(model)  # noqa: PTH100
+
+
+def model_entry(model: PathLike, source: Source, graph: Graph) -> ModelEntry:
+    path, hashes = anchored(model, Path.cwd()), (source.sha256, source.weights_sha256())
+    return ModelEntry(path, *hashes, model_input_shapes(graph), graph.picture, fingerprint(graph))
 
 
 def _oldest_format(blueprint: Blueprint) -> int:
@@ -244,24 +256,62 @@ def _layout(
     return Layout(tuple(stages), order, entry.via_leader)
 
 
-def load_blueprint(path: PathLike) -> Blueprint:
-    entry = _parse(path)
-    check_cluster(entry.cluster, str(path))
+def _shapes(model: ModelEntry) -> dict[str, tuple[int, ...]]:
+    return {name: dims for name, dims in model.input_shapes.items() if dims}
+
+
+def _graph(source: Source, model: ModelEntry, path: PathLike) -> Graph:
+    try:
+        return resolve(source, parse_input_shapes(_shapes(model)), model.picture)
+    except InputError as error:
+        raise InputError(f"{path}: its input_shapes do not suit the model. {error}") from None
+
+
+def _own_model(entry: _PlanEntry, path: PathLike) -> tuple[ModelEntry, Graph]:
     model = msgspec.structs.replace(
         entry.model, path=anchored(entry.model.path, Path(path).resolve().parent)
     )
     if (file := model_file(model.path)) and not Path(file).is_file():
         raise InputError(f"{path} names the model {file}, which is not there. Move them together.")
-    shapes = {name: dims for name, dims in model.input_shapes.items() if dims}
-    source = open_source(model.path, shapes)
+    source = open_source(model.path, _shapes(model))
     weights = model.weights_sha256 and source.weights_sha256()
     if source.sha256 != model.sha256 or weights not in (None, model.weights_sha256):
-        raise InputError(f"{model.path} has changed since {path} was planned. Plan again.")
-    try:
-        graph = resolve(source, parse_input_shapes(shapes), model.picture)
-        workload = Workload(graph, reorder=entry.format > 1)
-    except InputError as error:
-        raise InputError(f"{path}: its input_shapes do not suit the model. {error}") from None
+        raise InputError(
+            f"{model.path} has changed since {path} was planned. Plan again, with --like if only "
+            "its weights are new."
+        )
+    return model, _graph(source, model, path)
+
+
+def _blueprint(entry: _PlanEntry, model: ModelEntry, graph: Graph, path: PathLike) -> Blueprint:
+    check_cluster(entry.cluster, str(path))
+    workload = Workload(graph, reorder=entry.format > 1)
     parts: list[_PlanEntry | _LaneEntry] = [entry, *entry.other_lanes]
     lanes = (Lane(_layout(part, entry.cluster, workload, path), part.in_flight) for part in parts)
     return Blueprint(model, workload, entry.cluster, tuple(lanes), entry.goal or Goal())
+
+
+def load_blueprint(path: PathLike) -> Blueprint:
+    entry = _parse(path)
+    return _blueprint(entry, *_own_model(entry, path), path)
+
+
+def _earlier_fingerprint(entry: _PlanEntry, path: PathLike) -> str | None:
+    try:
+        return entry.model.graph or fingerprint(_own_model(entry, path)[1])
+    except InputError:
+        message = (
+            f"{path} has no fingerprint and its model is gone, so only its stages are checked."
+        )
+        warnings.warn(message, stacklevel=1)
+        return None
+
+
+def load_blueprint_for(model: PathLike, path: PathLike) -> Blueprint:
+    """The plan at `path`, for a model that has its graph and other weights."""
+    entry = _parse(path)
+    source = open_source(model, _shapes(entry.model))
+    graph, earlier = _graph(source, entry.model, path), _earlier_fingerprint(entry, path)
+    if difference := earlier and first_difference(graph, earlier):
+        raise InputError(f"{model} has another graph than {path}: {difference}. Plan afresh.")
+    return _blueprint(entry, model_entry(model, source, graph), graph, path)

@@ -66,13 +66,13 @@ def _executed(
         subscription = subscribe(module)
     else:
         from splitplan.cutting.excerpt import whole_model
-        from splitplan.cutting.frames import make_frame
         from splitplan.engine import DISABLED_OPTIMIZERS, Session
+        from splitplan.frames.conform import make_frame
         from splitplan.graph.load import load_graph
 
         graph, _ = load_graph(model, input_shape)
         session = Session(whole_model(graph).SerializeToString(), threads=threads or 0)
-        frame = make_frame(graph, None)
+        frame = make_frame(graph.ports, None)
         execute = partial(session.run, frame)
         source = OrtSource(session.native, Path(model).name, frame, DISABLED_OPTIMIZERS)
         subscription = Subscription(source, None)

@@ -1,13 +1,13 @@
 """Comparisons in the terminal and as JUnit XML."""
 
 from collections.abc import Sequence
-from xml.etree import ElementTree
 
 import numpy as np
 
 from splitplan.compare.dumps import DumpComparison, TensorResult
 from splitplan.compare.verdict import Comparison
-from splitplan.report.terminal import bar, console, printable, say, show_table
+from splitplan.report.junit import Case
+from splitplan.report.terminal import bar, console, say, show_table
 from splitplan.units import format_shape
 
 _EXPLAINED_CULPRITS = 10
@@ -112,33 +112,16 @@ def show_dumps(result: DumpComparison) -> None:
         _say_reasons(first.comparison)
 
 
-def _xml_text(text: str) -> str:
-    """XML forbids two more characters than a terminal does."""
-    return printable(text).replace("\ufffe", "\ufffd").replace("\uffff", "\ufffd")
+def _case(tensor: TensorResult) -> Case:
+    if (result := tensor.comparison) is None:
+        return Case(tensor.name, "error", tensor.error or "")
+    if result.passed:
+        return Case(tensor.name)
+    reasons = result.failures + result.hints
+    figures = [f"{label}: {value}" for label, value in _figures(result)]
+    return Case(tensor.name, "failure", " ".join(reasons), "\n".join(reasons + figures))
 
 
-def junit_xml(tensors: Sequence[TensorResult], unpaired: Sequence[str]) -> bytes:
-    suite = ElementTree.Element("testsuite", name="splitplan compare")
-
-    def add_case(name: str, outcome: str = "", message: str = "", body: str = "") -> None:
-        case = ElementTree.SubElement(suite, "testcase", classname="compare", name=_xml_text(name))
-        if outcome:
-            # Some viewers show the attribute, and others, such as GitLab, only the body.
-            element = ElementTree.SubElement(case, outcome, message=_xml_text(message))
-            element.text = _xml_text(body or message)
-
-    for tensor in tensors:
-        if (result := tensor.comparison) is None:
-            add_case(tensor.name, "error", tensor.error or "")
-        elif result.passed:
-            add_case(tensor.name)
-        else:
-            reasons = result.failures + result.hints
-            figures = [f"{label}: {value}" for label, value in _figures(result)]
-            add_case(tensor.name, "failure", " ".join(reasons), "\n".join(reasons + figures))
-    for name in unpaired:
-        add_case(name, "skipped", "The other side has no tensor of this name.")
-    for attribute, tag in (("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
-        suite.set(attribute, str(len(suite.findall(f"testcase/{tag}"))))
-    suite.set("tests", str(len(suite)))
-    return bytes(ElementTree.tostring(suite, encoding="utf-8", xml_declaration=True))
+def junit_cases(tensors: Sequence[TensorResult], unpaired: Sequence[str]) -> list[Case]:
+    skipped = "The other side has no tensor of this name."
+    return [*map(_case, tensors), *(Case(name, "skipped", skipped) for name in unpaired)]

@@ -5,7 +5,7 @@ from html import escape
 
 from splitplan.report.trace import span_label
 from splitplan.schedule.steps import Span
-from splitplan.search.summary import Summary
+from splitplan.schedule.summary import Summary
 from splitplan.units import format_bandwidth, format_duration, format_shape, format_size
 
 _STYLE = """

@@ -5,13 +5,14 @@ from typing import TYPE_CHECKING
 
 from splitplan.report.terminal import say, say_basis, show_table
 from splitplan.schedule.steps import Span
-from splitplan.search.summary import WORTHWHILE_SPEEDUP, Summary
+from splitplan.schedule.summary import WORTHWHILE_SPEEDUP, Summary
 from splitplan.search.unmeasured import NOTABLE_SHARE
 from splitplan.search.what_if import Point, WhatIf
 from splitplan.units import format_bandwidth, format_duration, format_shape, format_size
 
 if TYPE_CHECKING:
     from splitplan.cutting.closeness import OutputDrift
+    from splitplan.cutting.proof import Difference
     from splitplan.cutting.verify import Verification
 
 _TIMELINE_CELLS = 38
@@ -168,6 +169,12 @@ def _drift_row(output: "OutputDrift") -> list[str]:
     ]
 
 
+def difference_text(difference: "Difference") -> str:
+    first, last = difference.rows
+    along = "" if difference.axis is None else f" of axis {difference.axis}"
+    return f"FAIL at {difference.tensor}, rows {first} to {last}{along}: {difference.cause}."
+
+
 def show_verification(result: "Verification") -> None:
     if result.outputs:
         show_table(
@@ -178,10 +185,7 @@ def show_verification(result: "Verification") -> None:
     for note in result.notes:
         say(note, "yellow")
     if difference := result.first_difference:
-        first, last = difference.rows
-        along = "" if difference.axis is None else f" of axis {difference.axis}"
-        place = f"{difference.tensor}, rows {first} to {last}{along}"
-        say(f"FAIL at {place}: {difference.cause}.", "bold red")
+        say(difference_text(difference), "bold red")
         return
     say("PASS: given the unsplit model's own tensors, every shard agrees with it.", "bold green")
     say(

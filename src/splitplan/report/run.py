@@ -22,6 +22,10 @@ def headline(result: RunResult) -> str:
 
 def mishaps(result: RunResult) -> list[str]:
     failures = [f"{failure} The run went on without it." for failure in result.failures]
+    if result.dropped_frames:
+        failures.append(
+            f"The source outran the plan: {result.dropped_frames:,} frames were dropped."
+        )
     return [*failures, *result.warnings]
 
 

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from splitplan.cutting.export import write_shards
-from splitplan.cutting.frames import Frame
+from splitplan.frames.conform import Frame
 from splitplan.hardware.cluster import MAX_THREADS
+from splitplan.runtime.deployment import Deployment
 from splitplan.runtime.dispatch import Dispatch, Slot
 from splitplan.runtime.handover import Handover
 from splitplan.runtime.job import Job
@@ -18,8 +18,8 @@ from splitplan.runtime.preflight import Launcher
 from splitplan.runtime.remarks import provider_warnings, thread_warnings
 from splitplan.runtime.scratch import scratch_folder
 from splitplan.runtime.shortcut import with_shortcuts
-from splitplan.schedule.steps import LEADER, Compute, shard_name
-from splitplan.search.api import Plan, blueprint_of
+from splitplan.schedule.steps import LEADER, Compute
+from splitplan.schedule.summary import Summary
 
 _WARM_UP_FRAMES = 2
 _HANDOVER_NAME = "frames"
@@ -32,7 +32,7 @@ class Settings(NamedTuple):
     timeout_s: float
 
 
-def _nap_s(plan: Plan) -> float:
+def _nap_s(plan: Summary) -> float:
     """Each look for a message costs a core dearly, and other frames in flight hide the delay."""
     if all(lane.in_flight == 1 for lane in plan.lanes):
         return POLL_S
@@ -43,14 +43,14 @@ class Crew:
     """A device that the plan leaves idle gets no rank. The others are known by their places."""
 
     def __init__(
-        self, plan: Plan, settings: Settings, on_reply: Callable[["Crew", int, Reply], None]
+        self,
+        deployment: Deployment,
+        settings: Settings,
+        on_reply: Callable[["Crew", int, Reply], None],
     ) -> None:
-        blueprint, self.warm = blueprint_of(plan), False
+        plan, members, self.warm = deployment.predicted, deployment.cluster.devices, False
         with scratch_folder() as scratch, ExitStack() as undo:
-            manifest = write_shards(
-                blueprint, scratch.folder, lambda _, content: shard_name(content)
-            )
-            members = blueprint.cluster.devices
+            manifest = deployment.stage(scratch.folder)
             manifest = with_shortcuts(manifest, [d for d, m in enumerate(members) if not m.host])
             steps = [
                 [step for lane in manifest.lanes for step in lane.devices[d].steps]
@@ -107,7 +107,7 @@ class Crew:
             [lane.in_flight for lane in plan.lanes], [lane.latency_s for lane in plan.lanes]
         )
         self._outputs = manifest.outputs
-        transfer_s = 8 * blueprint.graph.frame_bytes / devices[LEADER].bandwidth_bps
+        transfer_s = 8 * deployment.ports.frame_bytes / devices[LEADER].bandwidth_bps
         self.expected_s = max(plan.loaded_latency_s, transfer_s)
         self._patience_s = 2 * job.deadlines_s(None)[1]
 

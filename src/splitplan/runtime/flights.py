@@ -6,20 +6,19 @@ import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 from typing import NamedTuple
 
 import msgspec
 
-from splitplan.cutting.frames import Frame, make_frame
 from splitplan.errors import DeviceError, InputError, NoFitError, SplitplanError
+from splitplan.frames.conform import Frame, make_frame
 from splitplan.runtime import preflight
 from splitplan.runtime.crew import Crew, Settings
+from splitplan.runtime.deployment import Deployment
 from splitplan.runtime.dispatch import Slot
 from splitplan.runtime.messages import Reply
 from splitplan.runtime.refusal import Refused
 from splitplan.runtime.results import Measurements, RunResult
-from splitplan.search.api import Plan, blueprint_of, plan_for
 
 _WATCH_S = 0.1
 RETRY_S, _LONGEST_RETRY_S = 10.0, 300.0
@@ -48,12 +47,12 @@ class _Flight(msgspec.Struct):
 class Flights:
     """One lock guards all of this, and is held while ranks start. Landings are told outside it."""
 
-    def __init__(self, plan: Plan, settings: Settings, *, replan: bool) -> None:
-        self.plan = self._original = plan
+    def __init__(self, deployment: Deployment, settings: Settings, *, replan: bool) -> None:
+        self.deployment = self._original = deployment
         self._settings, self._replan = settings, replan
         self._changed = threading.Condition()
         self.crew: Crew | None = None
-        self.measurements = Measurements(plan, {})
+        self.measurements = Measurements(deployment, {})
         self._flying: dict[int, _Flight] = {}
         self._grounded: deque[_Flight] = deque()
         """Frames of ranks that failed, which go again before any new one."""
@@ -90,11 +89,11 @@ class Flights:
         """A model may take the caller's frames and not a random one, and then warms up later."""
         if self.crew:
             return
-        self.crew = crew = Crew(self.plan, self._settings, self._on_reply)
+        self.crew = crew = Crew(self.deployment, self._settings, self._on_reply)
         self._sent_bytes += crew.sent_bytes
         self._warnings = crew.warnings
         with suppress(Refused):
-            crew.warm_up(make_frame(blueprint_of(self.plan).graph, None))
+            crew.warm_up(make_frame(self.deployment.ports, None))
 
     def _stop(self) -> None:
         """The frames in flight are kept, to go again."""
@@ -122,21 +121,17 @@ class Flights:
                 self._stop()
                 self._go_on_without(error)
 
-    def _plan_without(self, names: set[str]) -> Plan:
-        whole = blueprint_of(self._original)
-        if not names:
-            return self._original
-        devices = tuple(device for device in whole.cluster.devices if device.name not in names)
-        return plan_for(
-            whole.model, whole.workload, replace(whole.cluster, devices=devices), goal=whole.goal
-        )
+    def _plan_without(self, names: set[str]) -> Deployment:
+        whole = self._original
+        return whole.without(names) if names and whole.without else whole
 
     def _go_on_without(self, error: BaseException) -> None:
         """Raises the error, unless a plan for the other devices is wanted and exists."""
-        if not (isinstance(error, DeviceError) and self._replan and self.plan.devices[1:]):
+        others = self.deployment.cluster.devices[1:]
+        if not (isinstance(error, DeviceError) and self._replan and others):
             raise error
         try:
-            self.plan = self._plan_without({*self._lost, error.device})
+            self.deployment = self._plan_without({*self._lost, error.device})
         except NoFitError:
             cause = f"{error.cause}, and the model does not fit the others"
             raise DeviceError(error.device, cause) from None
@@ -207,7 +202,7 @@ class Flights:
     def _measure(self, crew: Crew, flight: _Flight) -> None:
         now_s = time.perf_counter()
         if self.measurements.loads is not crew.loads:
-            self.measurements = Measurements(self.plan, crew.loads)
+            self.measurements = Measurements(self.deployment, crew.loads)
         self._frames += 1
         self.measurements.add(flight.slot.lane, flight.replies, flight.handed_s, now_s)
 
@@ -231,7 +226,7 @@ class Flights:
             _fail(abandoned, cause)
 
     def _answers(self, name: str) -> bool:
-        devices = [d for d in blueprint_of(self._original).cluster.devices if d.name == name]
+        devices = [d for d in self._original.cluster.devices if d.name == name]
         try:
             preflight.inspect(devices, self._settings.launcher)
         except SplitplanError:
@@ -254,7 +249,7 @@ class Flights:
                     self._changed.notify_all()
                     del self._lost[name]
                     if self._open:
-                        self.plan = self._plan_without(set(self._lost))
+                        self.deployment = self._plan_without(set(self._lost))
                         self._stop()
 
     def result(self) -> RunResult:

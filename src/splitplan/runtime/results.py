@@ -3,15 +3,16 @@
 import statistics
 from collections import Counter, deque
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from splitplan.errors import InputError
+from splitplan.runtime.deployment import Deployment
 from splitplan.runtime.messages import Load, Reply
 from splitplan.runtime.remarks import placement
 from splitplan.schedule.steps import Receive, Send, Span
-from splitplan.search.api import Plan, blueprint_of
+from splitplan.tensors.pictures import Fitting
 
 _KEPT_TIMES = 100_000
 _KEPT_TIMELINES = 101
@@ -54,7 +55,7 @@ class RunResult:
     """`latency_s` runs from the leader holding a frame to its holding the outputs.
 
     It is the median of the last `timed_frames` of the `frames`. `placement` says where they ran.
-    `end_to_end_s` and `fps` are on the caller's clock.
+    `end_to_end_s` and `fps` are on the caller's clock, and `misses` are the gates that they fail.
     """
 
     latency_s: float
@@ -72,6 +73,10 @@ class RunResult:
     end_to_end_p99_s: float
     fps: float
     predicted_fps: float
+    dropped_frames: int = 0
+    fits: list[Fitting] = field(default_factory=list)
+    passed: bool = True
+    misses: list[str] = field(default_factory=list)
 
 
 def _home_s(replies: Replies) -> float:
@@ -106,11 +111,12 @@ def _slowest_s(spans: Sequence[Span], stage: int) -> float:
 class Measurements:
     """Of the frames since the ranks last started."""
 
-    def __init__(self, plan: Plan, loads: Mapping[int, Load]) -> None:
-        self._plan, self.loads = plan, loads
+    def __init__(self, deployment: Deployment, loads: Mapping[int, Load]) -> None:
+        self._plan, self._members = deployment.predicted, deployment.cluster.devices
+        self.loads = loads
         self._leader_s: deque[float] = deque(maxlen=_KEPT_TIMES)
         self.end_to_end_s: deque[float] = deque(maxlen=_KEPT_TIMES)
-        self._recent = [deque[Replies](maxlen=_KEPT_TIMELINES) for _ in plan.lanes]
+        self._recent = [deque[Replies](maxlen=_KEPT_TIMELINES) for _ in self._plan.lanes]
         self._latest: dict[int, Reply] = {}
         self.count, self._first_s, self._last_s = 0, float("inf"), 0.0
 
@@ -141,7 +147,7 @@ class Measurements:
             peak_memory_bytes=last.memory_bytes and last.memory_bytes - (last.idle_bytes or 0),
             predicted_peak_memory_bytes=predicted.peak_memory_bytes,
             idle_memory_bytes=last.idle_bytes,
-            host=blueprint_of(self._plan).cluster.devices[load.device].host,
+            host=self._members[load.device].host,
             providers=tuple(provider.name for provider in load.providers),
         )
 
@@ -161,7 +167,6 @@ class Measurements:
         if not self.end_to_end_s:
             raise InputError("No frame has been run yet.")
         typical = {lane: self._typical(lane) for lane, recent in enumerate(self._recent) if recent}
-        members = blueprint_of(self._plan).cluster.devices
         spans = (span for lane in typical.values() for own in lane.values() for span in own)
         return RunResult(
             latency_s=statistics.median(self._leader_s),
@@ -174,7 +179,7 @@ class Measurements:
             failures=failures,
             warnings=warnings,
             timed_frames=len(self._leader_s),
-            placement=placement([members[load.device] for load in self.loads.values()]),
+            placement=placement([self._members[load.device] for load in self.loads.values()]),
             end_to_end_s=statistics.median(list(self.end_to_end_s)),
             end_to_end_p99_s=float(np.percentile(list(self.end_to_end_s), 99)),
             fps=self.count / (self._last_s - self._first_s),

@@ -6,19 +6,23 @@ import threading
 import time
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
-from typing import Self
+from typing import TYPE_CHECKING, Self, cast
 
-from splitplan.cutting.frames import Frame, FrameLike, make_frame
 from splitplan.errors import InputError
 from splitplan.files import PathLike
+from splitplan.frames.conform import Frame, FrameLike, fitting_for, make_frame
 from splitplan.hardware.cluster import check_threads
 from splitplan.runtime import preflight
 from splitplan.runtime.crew import Settings
+from splitplan.runtime.deployment import deployment_of
 from splitplan.runtime.flights import Deliver, Flights, Landing
 from splitplan.runtime.refusal import Refused
 from splitplan.runtime.results import RunResult
-from splitplan.search.api import Plan, blueprint_of, load_plan
+from splitplan.tensors.pictures import Fitting
 from splitplan.units import parse_duration_s
+
+if TYPE_CHECKING:
+    from splitplan.search.api import Plan
 
 DEFAULT_TIMEOUT = "10s"
 
@@ -32,12 +36,12 @@ def _failed(error: BaseException) -> Future[Frame]:
 class Runner:
     """`with Runner(plan) as runner: outputs = runner.infer(frame)`
 
-    Several threads may share one.
+    `plan` may also be a folder that `export` wrote. Several threads may share one.
     """
 
     def __init__(
         self,
-        plan: Plan | PathLike,
+        plan: "Plan | PathLike",
         *,
         threads: int | None = None,
         timeout: str | float = DEFAULT_TIMEOUT,
@@ -49,17 +53,21 @@ class Runner:
         timeout_s = parse_duration_s(timeout, "--timeout")
         if timeout_s < 1:
             raise InputError("--timeout: give at least 1s.")
-        opened = plan if isinstance(plan, Plan) else load_plan(plan)
-        self._files = list(blueprint_of(opened).files)
-        if not isinstance(plan, Plan):
-            self._files.append(plan)
-        self._graph = blueprint_of(opened).graph
-        self._flights = Flights(opened, Settings(launcher, threads, timeout_s), replan=replan)
+        self._deployment = deployment_of(plan)
+        if replan and not self._deployment.without:
+            raise InputError("--replan needs the model, which a folder lacks. Run the plan itself.")
+        self._flights = Flights(
+            self._deployment, Settings(launcher, threads, timeout_s), replan=replan
+        )
 
     @property
-    def plan(self) -> Plan:
-        """With `replan`, it changes as boards fail and come back."""
-        return self._flights.plan
+    def plan(self) -> "Plan":
+        """With `replan`, it changes as boards fail and come back. A folder has only its figures."""
+        return cast("Plan", self._flights.deployment.predicted)
+
+    def fitting(self, width: int, height: int) -> Fitting:
+        """Where a picture of this size lies in the model's input, to map boxes back."""
+        return fitting_for(self._deployment.ports, width, height)
 
     def __enter__(self) -> Self:
         self._flights.open()
@@ -75,7 +83,7 @@ class Runner:
         try:
             if frame is None:  # what a failed camera read gives
                 raise InputError("The frame is None.")
-            inputs = make_frame(self._graph, frame)
+            inputs = make_frame(self._deployment.ports, frame)
         except InputError as error:
             return deliver(Landing(error))
         try:

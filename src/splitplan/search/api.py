@@ -2,6 +2,7 @@
 
 import gc
 import math
+import sys
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -12,31 +13,33 @@ from typing import Any, cast, get_args
 from splitplan.errors import InputError, NoFitError, choose
 from splitplan.files import PathLike, refuse_overwrite
 from splitplan.graph.load import load_graph
-from splitplan.graph.picture import Numbers, model_input_shapes, parse_picture
+from splitplan.graph.picture import Numbers, parse_picture
 from splitplan.graph.source import InputShape
 from splitplan.hardware.catalog import Catalog
 from splitplan.hardware.cluster import Cluster, cluster_from_flags
 from splitplan.hardware.cluster_file import load_cluster
-from splitplan.planning.goal import Aim, Goal
+from splitplan.planning.goal import Goal, parse_goal
 from splitplan.planning.layout import Lane, Layout
 from splitplan.planning.plan_file import (
     Blueprint,
     ModelEntry,
-    anchored,
     load_blueprint,
+    load_blueprint_for,
+    model_entry,
     save_blueprint,
 )
 from splitplan.planning.simulator import Simulator
 from splitplan.planning.workload import Workload
 from splitplan.progress import Progress
+from splitplan.schedule.summary import Summary
 from splitplan.schedule.wire import Wire
 from splitplan.search.baselines import LABELS, baseline_layouts
 from splitplan.search.cuts import even_layout
 from splitplan.search.search import best_layout
 from splitplan.search.streams import StreamSearch
-from splitplan.search.summary import Summary, summarise
+from splitplan.search.summary import summarise
 from splitplan.search.what_if import WhatIf, what_if
-from splitplan.units import format_size, parse_duration_s
+from splitplan.units import format_size
 
 STRATEGIES = ("best", "even", *LABELS)
 MAX_EFFORT = 1000
@@ -69,11 +72,21 @@ def blueprint_of(plan: Plan | PathLike) -> Blueprint:
     return plan._blueprint if isinstance(plan, Plan) else load_blueprint(plan)
 
 
+def summary_of(plan: Plan | PathLike) -> tuple[Blueprint, Summary]:
+    """Without a loaded plan's warnings, and with figures that JSON can hold."""
+    opened = plan if isinstance(plan, Plan) else _priced_again(load_blueprint(plan))
+    finite: dict[str, Any] = {"fps_bound": min(opened.fps_bound, sys.float_info.max)}
+    return opened._blueprint, Summary(**(opened.to_dict() | finite))
+
+
+def _priced_again(blueprint: Blueprint) -> Plan:
+    simulator = Simulator(blueprint.workload, blueprint.cluster)
+    return _priced(blueprint, simulator, baseline_layouts(simulator), None)
+
+
 def load_plan(path: PathLike) -> Plan:
     """Open a saved plan and its model, and price it again."""
-    blueprint = load_blueprint(path)
-    simulator = Simulator(blueprint.workload, blueprint.cluster)
-    return _with_warnings(_priced(blueprint, simulator, baseline_layouts(simulator), None))
+    return _with_warnings(_priced_again(load_blueprint(path)))
 
 
 def _priced(
@@ -84,9 +97,9 @@ def _priced(
     return Plan(**vars(summary), _blueprint=blueprint)
 
 
-def _with_warnings(result: Plan) -> Plan:
+def _with_warnings(result: Plan, stacklevel: int = 3) -> Plan:
     for assumption in result.assumptions:
-        warnings.warn(assumption, stacklevel=3)
+        warnings.warn(assumption, stacklevel=stacklevel)
     return result
 
 
@@ -155,11 +168,11 @@ class GoalMissed(NoFitError):
         self.nearest = nearest
 
 
-def parse_goal(objective: str, max_latency: str | float | None, min_fps: float | None) -> Goal:
-    if min_fps is not None and not 0 < min_fps < math.inf:
-        raise InputError(f"--min-fps: {min_fps} is not more than zero.")
-    latency_s = None if max_latency is None else parse_duration_s(max_latency, "--max-latency")
-    return Goal(cast(Aim, choose(objective, get_args(Aim), "--objective")), latency_s, min_fps)
+def _gated(result: Plan, goal: Goal) -> Plan:
+    latency_s = result.loaded_latency_s if result._blueprint.goal.streams else result.latency_s
+    if misses := goal.misses("predicted", latency_s, _with_warnings(result, 4).fps):
+        raise GoalMissed(misses, result)
+    return result
 
 
 def plan(
@@ -184,6 +197,7 @@ def plan(
     objective: str = "latency",
     max_latency: str | float | None = None,
     min_fps: float | None = None,
+    like: PathLike | None = None,
 ) -> Plan:
     """Plan a network on `devices`, or on a `cluster` file. The arguments are the command's."""
     strategy = choose(strategy, STRATEGIES, "--strategy")
@@ -191,6 +205,13 @@ def plan(
         raise InputError(f"--effort: {effort} is not between 0 and {MAX_EFFORT}.")
     goal = parse_goal(objective, max_latency, min_fps)
     flags = (bandwidth, link_latency, medium, memory)
+    if like is not None:
+        others = (devices, cluster, *flags, image, mean, std, fit, input_shape or None)
+        defaults = (strategy, wire, goal.objective) == ("best", "exact", "latency")
+        if not defaults or any(other is not None for other in others):
+            raise InputError("--like keeps that plan's cluster and options. Leave yours out.")
+        kept = _priced_again(load_blueprint_for(model, like))
+        return _gated(kept, goal if goal != Goal() else kept._blueprint.goal)
     if devices is not None and cluster is None:
         members = cluster_from_flags(Catalog(models), devices, *flags)
     elif cluster is not None and all(flag is None for flag in (devices, *flags)):
@@ -203,10 +224,6 @@ def plan(
     members = replace(members, wire=cast(Wire, choose(wire, get_args(Wire), "--wire")))
     picture = parse_picture(image, mean, std, fit)
     graph, source = load_graph(model, input_shape, picture)
-    hashes = source.sha256, source.weights_sha256()
-    entry = ModelEntry(anchored(model, Path.cwd()), *hashes, model_input_shapes(graph), picture)
+    entry = model_entry(model, source, graph)
     result = plan_for(entry, Workload(graph), members, strategy, effort, progress, goal)
-    latency_s = result.loaded_latency_s if goal.streams else result.latency_s
-    if misses := goal.misses("predicted", latency_s, _with_warnings(result).fps):
-        raise GoalMissed(misses, result)
-    return result
+    return _gated(result, goal)

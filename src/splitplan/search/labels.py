@@ -1,7 +1,5 @@
 """Words for how a stage is split."""
 
-from dataclasses import dataclass
-
 from splitplan.operators.regions import Terms
 from splitplan.planning.layout import Stage
 from splitplan.planning.placement import Placement
@@ -9,17 +7,9 @@ from splitplan.planning.recipes import Recipe
 from splitplan.planning.walk import Regions
 from splitplan.planning.ways import Way
 from splitplan.planning.workload import Workload
+from splitplan.schedule.summary import PlacementNote
 
 UNSPLIT_LABEL = "whole"
-
-
-@dataclass(frozen=True)
-class PlacementNote:
-    """`kind` is split, partial or whole. A partial result's `axis` is one of its node's input."""
-
-    tensor: str
-    kind: str
-    axis: int | None
 
 
 def note_of(name: str, placement: Placement, stage: Stage) -> PlacementNote:

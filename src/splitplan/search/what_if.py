@@ -8,10 +8,10 @@ from splitplan.planning.goal import Goal
 from splitplan.planning.layout import Layout, widened
 from splitplan.planning.simulator import Simulator
 from splitplan.progress import Progress
+from splitplan.schedule.summary import WORTHWHILE_SPEEDUP
 from splitplan.search.baselines import baseline_layouts
 from splitplan.search.search import search
 from splitplan.search.streams import StreamSearch
-from splitplan.search.summary import WORTHWHILE_SPEEDUP
 
 _BANDWIDTHS_BPS = (1e6, 1e7, 3e7, 1e8, 3e8, 1e9, 1e10)
 _BISECTIONS = 4

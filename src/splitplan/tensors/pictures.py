@@ -1,15 +1,88 @@
-"""Bringing 8-bit pixels to the size and the channels that a plan takes."""
+"""Picture files, and bringing their pixels to the size and the channels that a plan takes."""
 
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from splitplan.errors import InputError
+from splitplan.files import PathLike, reading
+from splitplan.formats import Format, identify_path, mismatch
 from splitplan.units import format_shape
 
 _LETTERBOX_GREY = 114
 """As YOLO is trained."""
+SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
+_DECODERS = {
+    Format.JPEG: "JPEG",
+    Format.PNG: "PNG",
+    Format.BMP: "BMP",
+    Format.GIF: "GIF",
+    Format.TIFF: "TIFF",
+    Format.WEBP: "WEBP",
+    Format.NETPBM: "PPM",
+}
+"""Pillow has others, some of which start programs."""
+
+
+@dataclass(frozen=True)
+class Fitting:
+    """The model sees an upright picture's point (x, y) at x · `scale_x` + `left`, and so on."""
+
+    width: int
+    height: int
+    scale_x: float
+    scale_y: float
+    left: float
+    top: float
+    source: str = ""
+
+    def to_picture(self, points: ArrayLike) -> NDArray[np.float64]:
+        """From the model's pixels. The last axis has x and y in turn, as a box's corners do."""
+        pairs = np.asarray(points, np.float64).reshape(-1, 2)
+        mapped = (pairs - (self.left, self.top)) / (self.scale_x, self.scale_y)
+        return mapped.reshape(np.shape(points))
+
+
+def fitting_of(width: int, height: int, size: tuple[int, int], fit: str) -> Fitting:
+    """`size` is the model's width and height."""
+    columns, rows = size
+    scales = columns / width, rows / height
+    if fit == "crop":
+        scale = max(scales)
+        left, top = (columns - width * scale) / 2, (rows - height * scale) / 2
+        return Fitting(width, height, scale, scale, left, top)
+    if fit == "letterbox":
+        wide, high = (max(1, round(side * min(scales))) for side in (width, height))
+        left, top = round((columns - wide) / 2), round((rows - high) / 2)
+        return Fitting(width, height, wide / width, high / height, left, top)
+    return Fitting(width, height, *scales, 0, 0)
+
+
+def is_picture(path: PathLike) -> bool:
+    with reading(path):
+        found = identify_path(path)
+    return found in _DECODERS or (Path(path).suffix.lower() in SUFFIXES and not Path(path).is_dir())
+
+
+def decoded(path: PathLike) -> NDArray[np.uint8]:
+    """Upright, in RGB. Alpha is dropped, as training pipelines drop it."""
+    from PIL import Image, ImageOps
+
+    with reading(path), Path(path).open("rb") as file:
+        if (found := identify_path(path)) and found not in _DECODERS:
+            raise InputError(mismatch(path, found, "a picture"))
+        try:
+            picture = ImageOps.exif_transpose(Image.open(file, formats=list(_DECODERS.values())))
+            if picture.mode.startswith("I"):  # 16 bits of grey, which Pillow would clip
+                picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
+            return np.asarray(picture.convert("RGB"))
+        except Image.DecompressionBombError as error:
+            raise InputError(f"{path} is too large a picture: {error}") from None
+        except (OSError, SyntaxError, ValueError, EOFError):
+            raise InputError(f"{path} is a damaged picture, or none.") from None
 
 
 def _pixels(values: NDArray[Any], origin: str) -> NDArray[Any]:
@@ -43,7 +116,11 @@ def fitted(
     if fit == "crop":
         picture = ImageOps.fit(picture, size, bilinear)
     elif fit == "letterbox":
-        picture = ImageOps.pad(picture, size, bilinear, (_LETTERBOX_GREY,) * channels)
+        box = fitting_of(*picture.size, size, fit)
+        inner = round(box.width * box.scale_x), round(box.height * box.scale_y)
+        content = picture.resize(inner, bilinear)
+        picture = Image.new(picture.mode, size, (_LETTERBOX_GREY,) * channels)
+        picture.paste(content, (int(box.left), int(box.top)))
     else:
         picture = picture.resize(size, bilinear)
     return np.asarray(picture).reshape(height, width, channels)

@@ -13,11 +13,12 @@ from numpy.typing import ArrayLike, NDArray
 from splitplan.compare.api import load_stored
 from splitplan.errors import InputError, suggestion
 from splitplan.files import PathLike
-from splitplan.graph.network import Graph, Tensor
-from splitplan.graph.picture import PREFIX as PICTURE
+from splitplan.formats import identify_path, mismatch
+from splitplan.frames.ports import Port, Ports
+from splitplan.schedule.picture import PREFIX as PICTURE
 from splitplan.tensors.archive import Opener, is_collection, members
 from splitplan.tensors.encoding import Encoding
-from splitplan.tensors.pictures import fitted
+from splitplan.tensors.pictures import Fitting, decoded, fitted, fitting_of, is_picture
 from splitplan.tensors.storage import Storage, from_path
 from splitplan.units import format_shape, format_size
 
@@ -29,11 +30,11 @@ _UNNAMED = "arr_0"
 """What `np.savez` calls an array that was given no name."""
 
 
-def _takes_strings(tensor: Tensor) -> bool:
+def _takes_strings(tensor: Port) -> bool:
     return tensor.dtype.kind == "O"
 
 
-def _seeded(tensor: Tensor, rng: np.random.Generator) -> NDArray[Any]:
+def _seeded(tensor: Port, rng: np.random.Generator) -> NDArray[Any]:
     if tensor.dtype.kind == "f":
         return np.asarray(rng.standard_normal(tensor.dims, np.float32), tensor.dtype)
     if _takes_strings(tensor):  # digits, which also suit a Cast to a number
@@ -43,28 +44,28 @@ def _seeded(tensor: Tensor, rng: np.random.Generator) -> NDArray[Any]:
     )
 
 
-def _check_names(names: Iterable[str], graph: Graph, origin: str) -> None:
+def _check_names(names: Iterable[str], ports: Ports, origin: str) -> None:
     """Every input must be given, and nothing else: a value that went unused would mislead."""
     given = list(names)
     for name in given:
-        if name in graph.inputs:
+        if name in ports.inputs:
             continue
-        if name in graph.constants:
+        if name in ports.constants:
             raise InputError(
                 f"{origin} gives {name}, but the model has a stored value for it, which the plan "
                 f"fixes. Leave it out, or change the model and plan again."
             )
         raise InputError(
             f"{origin} gives {name}, which is not an input of the model. "
-            f"{suggestion(str(name), graph.inputs)}"
+            f"{suggestion(str(name), ports.inputs)}"
         )
-    if missing := [name for name in graph.inputs if name not in given]:
+    if missing := [name for name in ports.inputs if name not in given]:
         raise InputError(
-            f"{origin} lacks input {missing[0]}. Give a .npz with {', '.join(graph.inputs)}."
+            f"{origin} lacks input {missing[0]}. Give a .npz with {', '.join(ports.inputs)}."
         )
 
 
-def _check_shape(shape: tuple[int, ...], tensor: Tensor, origin: str) -> None:
+def _check_shape(shape: tuple[int, ...], tensor: Port, origin: str) -> None:
     """A batch of one may be left out, and a scalar may come as one value."""
     allowed = (tensor.dims or (1,), tensor.dims[1:])
     if shape not in allowed or math.prod(shape) != tensor.size:
@@ -74,23 +75,23 @@ def _check_shape(shape: tuple[int, ...], tensor: Tensor, origin: str) -> None:
         )
 
 
-def _takes_picture(tensor: Tensor, graph: Graph) -> bool:
-    return graph.picture is not None and tensor.name.startswith(PICTURE)
+def _takes_picture(tensor: Port, ports: Ports) -> bool:
+    return ports.picture is not None and tensor.name.startswith(PICTURE)
 
 
-def _renamed(named: Mapping[str, T], graph: Graph) -> dict[str, T]:
+def _renamed(named: Mapping[str, T], ports: Ports) -> dict[str, T]:
     """A picture may be given under the name of the model's input that it stands for."""
-    return {PICTURE + n if f"{PICTURE}{n}" in graph.inputs else n: v for n, v in named.items()}
+    return {PICTURE + n if f"{PICTURE}{n}" in ports.inputs else n: v for n, v in named.items()}
 
 
-def _read(storage: Storage, tensor: Tensor, graph: Graph, origin: str) -> NDArray[Any]:
+def _read(storage: Storage, tensor: Port, ports: Ports, origin: str) -> NDArray[Any]:
     if storage.shape is None:
         if _takes_strings(tensor):
             raise InputError(f"Input {tensor.name} takes strings. Save {origin} as .npy.")
         if storage.looks_like_text and storage.size_bytes != tensor.size * tensor.dtype.itemsize:
             raise InputError(f"{origin} looks like text, not a tensor. Save its values as .npy.")
         return load_stored(storage, Encoding(tensor.dtype.name), tensor.dims)
-    if not _takes_picture(tensor, graph):
+    if not _takes_picture(tensor, ports):
         _check_shape(storage.shape, tensor, origin)  # before a file of any size is loaded
     elif math.prod(storage.shape) > _MAX_PICTURE_VALUES:
         raise InputError(f"{origin} is above the limit of {_MAX_PICTURE_VALUES:,} values.")
@@ -101,46 +102,51 @@ def _read(storage: Storage, tensor: Tensor, graph: Graph, origin: str) -> NDArra
     return np.frombuffer(content.data, storage.dtype).reshape(storage.shape)
 
 
-def _only_input(graph: Graph, origin: str) -> str:
+def _only_input(ports: Ports, origin: str) -> str:
     """The input that a tensor without a name is for."""
-    if not graph.inputs:
+    if not ports.inputs:
         raise InputError(f"{origin} has no use: the model has no input.")
-    _check_names(graph.inputs[:1], graph, origin)
-    return graph.inputs[0]
+    first = next(iter(ports.inputs))
+    _check_names([first], ports, origin)
+    return first
 
 
-def _openers(path: PathLike, graph: Graph, stack: ExitStack) -> dict[str, Opener]:
+def _openers(path: PathLike, ports: Ports, stack: ExitStack) -> dict[str, Opener]:
     if not is_collection(path):
-        return {_only_input(graph, str(path)): partial(from_path, path)}
+        return {_only_input(ports, str(path)): partial(from_path, path)}
     named = {file.removesuffix(".npy"): opener for file, opener in members(path, stack).items()}
     # In a folder or another archive, a lone file's name need not be meant as an input's.
     nameless = _UNNAMED in named or not str(path).lower().endswith(".npz")
-    if nameless and len(named) == len(graph.inputs) == 1:
-        return dict(zip(graph.inputs, named.values(), strict=True))
-    named = _renamed(named, graph)
-    _check_names(named, graph, str(path))
+    if nameless and len(named) == len(ports.inputs) == 1:
+        return dict(zip(ports.inputs, named.values(), strict=True))
+    named = _renamed(named, ports)
+    _check_names(named, ports, str(path))
     return named
 
 
-def _from_file(path: PathLike, graph: Graph) -> Frame:
+def _from_file(path: PathLike, ports: Ports) -> Frame:
+    if is_picture(path) and ports.picture:
+        return {_only_input(ports, str(path)): decoded(path)}
+    if is_picture(path) and (found := identify_path(path)):
+        raise InputError(mismatch(path, found, "a tensor", "Plan with --image to run pictures."))
     with ExitStack() as stack:
         return {
-            name: _read(opener(stack), graph.tensors[name], graph, str(path))
-            for name, opener in _openers(path, graph, stack).items()
+            name: _read(opener(stack), ports.inputs[name], ports, str(path))
+            for name, opener in _openers(path, ports, stack).items()
         }
 
 
-def _from_values(given: ArrayLike | Mapping[str, ArrayLike], graph: Graph, origin: str) -> Frame:
-    named = given if isinstance(given, Mapping) else {_only_input(graph, origin): given}
-    named = _renamed(named, graph)
-    _check_names(named, graph, origin)
+def _from_values(given: ArrayLike | Mapping[str, ArrayLike], ports: Ports, origin: str) -> Frame:
+    named = given if isinstance(given, Mapping) else {_only_input(ports, origin): given}
+    named = _renamed(named, ports)
+    _check_names(named, ports, origin)
     try:
         return {name: np.asarray(values) for name, values in named.items()}
     except ValueError as error:
         raise InputError(f"{origin} is not an array: {error}") from None
 
 
-def _as_strings(values: NDArray[Any], tensor: Tensor, origin: str) -> NDArray[Any]:
+def _as_strings(values: NDArray[Any], tensor: Port, origin: str) -> NDArray[Any]:
     """Python strings in an array of objects, which is how ONNX Runtime takes and gives them."""
     try:
         items = [item.decode() if isinstance(item, bytes) else item for item in values.flat]
@@ -153,10 +159,10 @@ def _as_strings(values: NDArray[Any], tensor: Tensor, origin: str) -> NDArray[An
     return np.array([str(item) for item in items], object).reshape(tensor.dims)
 
 
-def _conformed(values: NDArray[Any], tensor: Tensor, graph: Graph, origin: str) -> NDArray[Any]:
-    if graph.picture and _takes_picture(tensor, graph):
+def _conformed(values: NDArray[Any], tensor: Port, ports: Ports, origin: str) -> NDArray[Any]:
+    if ports.picture and _takes_picture(tensor, ports):
         height, width, channels = tensor.dims[-3:]
-        return fitted(values, height, width, channels, graph.picture.fit, origin).reshape(
+        return fitted(values, height, width, channels, ports.picture.fit, origin).reshape(
             tensor.dims
         )
     _check_shape(values.shape, tensor, origin)
@@ -170,29 +176,37 @@ def _conformed(values: NDArray[Any], tensor: Tensor, graph: Graph, origin: str) 
     return np.array(values, tensor.dtype, order="C", copy=None).reshape(tensor.dims)
 
 
-def _frame(graph: Graph, given: FrameLike) -> Frame:
-    inputs = {name: graph.tensors[name] for name in graph.inputs}
+def _frame(ports: Ports, given: FrameLike) -> Frame:
+    inputs = ports.inputs
     if given is None:
         rng = np.random.default_rng(0)
         return {name: _seeded(tensor, rng) for name, tensor in inputs.items()}
     if isinstance(given, str | os.PathLike):
-        origin, arrays = str(given), _from_file(given, graph)
+        origin, arrays = str(given), _from_file(given, ports)
     else:
         origin = "The frame"
-        arrays = _from_values(given, graph, origin)
+        arrays = _from_values(given, ports, origin)
     return {
-        name: _conformed(arrays[name], tensor, graph, origin) for name, tensor in inputs.items()
+        name: _conformed(arrays[name], tensor, ports, origin) for name, tensor in inputs.items()
     }
 
 
-def _as_it_is(graph: Graph, given: FrameLike) -> Frame | None:
+def fitting_for(ports: Ports, width: int, height: int) -> Fitting:
+    takers = [port for port in ports.inputs.values() if _takes_picture(port, ports)]
+    if not (ports.picture and takers):
+        raise InputError("This plan takes no pictures. Make one with --image.")
+    rows, columns, _ = takers[0].dims[-3:]
+    return fitting_of(width, height, (columns, rows), ports.picture.fit)
+
+
+def _as_it_is(ports: Ports, given: FrameLike) -> Frame | None:
     """A stream's frames mostly need nothing done, and the general way is long on cold caches."""
-    if type(given) is np.ndarray and len(graph.inputs) == 1:
-        given = {graph.inputs[0]: given}
-    if type(given) is not dict or len(given) != len(graph.inputs):
+    if type(given) is np.ndarray and len(ports.inputs) == 1:
+        given = dict.fromkeys(ports.inputs, given)
+    if type(given) is not dict or len(given) != len(ports.inputs):
         return None
-    for name in graph.inputs:
-        values, tensor = given.get(name), graph.tensors[name]
+    for name in ports.inputs:
+        values, tensor = given.get(name), ports.inputs[name]
         if type(values) is not np.ndarray or not values.flags.c_contiguous:
             return None
         if values.shape != tensor.shape or values.dtype != tensor.dtype or values.dtype.hasobject:
@@ -200,13 +214,13 @@ def _as_it_is(graph: Graph, given: FrameLike) -> Frame | None:
     return dict(given)
 
 
-def make_frame(graph: Graph, given: FrameLike) -> Frame:
-    if frame := _as_it_is(graph, given):
+def make_frame(ports: Ports, given: FrameLike) -> Frame:
+    if frame := _as_it_is(ports, given):
         return frame
     try:
-        return _frame(graph, given)
+        return _frame(ports, given)
     except MemoryError:
-        inputs = [graph.tensors[name] for name in graph.inputs]
+        inputs = ports.inputs.values()
         size = format_size(sum(tensor.size * tensor.dtype.itemsize for tensor in inputs))
         shapes = ", ".join(f"{tensor.name} is {format_shape(tensor.dims)}" for tensor in inputs)
         raise InputError(

@@ -1,0 +1,79 @@
+"""What ranks are started from: a plan with its model, or an exported folder without one."""
+
+import copy
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from splitplan.bundle import MANIFEST_NAME, ModelMetadata, computes_of, read_bundle
+from splitplan.files import PathLike
+from splitplan.frames.ports import Ports, ports_of
+from splitplan.hardware.cluster import Cluster
+from splitplan.schedule.steps import Manifest, shard_name
+from splitplan.schedule.summary import Summary
+
+if TYPE_CHECKING:
+    from splitplan.search.api import Plan
+
+
+@dataclass(frozen=True)
+class Deployment:
+    """`stage` puts the shards in a folder, named by their hashes, and gives their steps.
+
+    `without` plans again, leaving out the named devices. It needs the model.
+    """
+
+    predicted: Summary
+    cluster: Cluster
+    ports: Ports
+    metadata: ModelMetadata
+    files: Sequence[PathLike]
+    stage: Callable[[Path], Manifest]
+    without: Callable[[set[str]], "Deployment"] | None = None
+
+
+def _of_folder(folder: Path) -> Deployment:
+    manifest, bundle = read_bundle(folder)
+
+    def stage(scratch: Path) -> Manifest:
+        staged = copy.deepcopy(manifest)
+        for step in computes_of(staged):
+            link = scratch / bundle.shards[step.shard]
+            if not link.is_symlink():
+                link.symlink_to(folder / step.shard)
+            step.shard = link.name
+        return staged
+
+    files = [folder / name for name in (MANIFEST_NAME, *bundle.shards)]
+    ports = ports_of(manifest, bundle.predicted.image)
+    return Deployment(bundle.predicted, bundle.cluster, ports, bundle.metadata, files, stage)
+
+
+def _of_plan(plan: "Plan | PathLike") -> Deployment:
+    from splitplan.cutting.export import metadata_of, write_shards
+    from splitplan.search.api import Plan, blueprint_of, load_plan, plan_for
+
+    opened = plan if isinstance(plan, Plan) else load_plan(plan)
+    blueprint = blueprint_of(opened)
+
+    def without(names: set[str]) -> Deployment:
+        devices = tuple(device for device in blueprint.cluster.devices if device.name not in names)
+        cluster = replace(blueprint.cluster, devices=devices)
+        return _of_plan(plan_for(blueprint.model, blueprint.workload, cluster, goal=blueprint.goal))
+
+    return Deployment(
+        opened,
+        blueprint.cluster,
+        blueprint.graph.ports,
+        metadata_of(blueprint.graph),
+        blueprint.files if isinstance(plan, Plan) else [*blueprint.files, plan],
+        lambda scratch: write_shards(blueprint, scratch, lambda _, content: shard_name(content)),
+        without,
+    )
+
+
+def deployment_of(plan: "Plan | PathLike") -> Deployment:
+    if not isinstance(plan, Summary) and Path(plan).is_dir():
+        return _of_folder(Path(plan).absolute())
+    return _of_plan(plan)

@@ -1,0 +1,144 @@
+"""A plan's predicted figures. An exported folder carries them, so they need no model."""
+
+from dataclasses import dataclass
+
+from splitplan.schedule.picture import Picture
+from splitplan.schedule.steps import Span
+from splitplan.units import format_duration
+
+WORTHWHILE_SPEEDUP = 1.05
+
+
+@dataclass(frozen=True)
+class PlacementNote:
+    """`kind` is split, partial or whole. A partial result's `axis` is one of its node's input."""
+
+    tensor: str
+    kind: str
+    axis: int | None
+
+
+@dataclass(frozen=True)
+class DeviceSummary:
+    name: str
+    model: str
+    bandwidth_bps: float
+    compute_s: float
+    sent_bytes: int
+    peak_memory_bytes: int
+    weight_bytes: int
+    activation_bytes: int
+    buffer_bytes: int
+    memory_limit_bytes: int | None
+
+
+@dataclass(frozen=True)
+class StageSummary:
+    """`rows` is by device, in the cluster's order, and counts along what `axis` names."""
+
+    first_node: str
+    last_node: str
+    nodes: int
+    rows: tuple[int, ...]
+    start_s: float
+    end_s: float
+    axis: str
+    placements: list[PlacementNote]
+    border: int
+
+
+@dataclass(frozen=True)
+class LaneSummary:
+    """A group of devices that takes whole frames: `kind` is replica, pipeline, split or mixture."""
+
+    devices: list[str]
+    kind: str
+    fps: float
+    latency_s: float
+    in_flight: int
+    stages: list[StageSummary]
+
+
+@dataclass(frozen=True)
+class Baseline:
+    name: str
+    label: str
+    latency_s: float
+    speedup: float
+    fits_memory: bool
+    fps: float
+
+
+@dataclass(frozen=True)
+class BarrierNote:
+    node: str
+    type: str
+    reason: str
+
+
+@dataclass(frozen=True, repr=False)
+class Summary:
+    """`latency_s` is the slowest lane's, for a frame alone. `stages` are the first lane's."""
+
+    model: str
+    input_shapes: dict[str, tuple[int, ...]]
+    latency_s: float
+    single_device_s: float
+    speedup: float
+    lower_bound_s: float
+    split_flops_fraction: float
+    reason: str
+    losses_s: dict[str, float]
+    baselines: list[Baseline]
+    order: tuple[int, ...]
+    stages: list[StageSummary]
+    devices: list[DeviceSummary]
+    barriers: list[BarrierNote]
+    timeline: list[Span]
+    published_models: tuple[str, ...]
+    assumptions: list[str]
+    wire: str
+    image: Picture | None
+    objective: str
+    fps: float
+    fps_bound: float
+    fps_limit: str
+    loaded_latency_s: float
+    energy_j: float | None
+    lanes: list[LaneSummary]
+    unmeasured_share: float
+
+    @property
+    def streams(self) -> bool:
+        return self.objective == "throughput" or sum(lane.in_flight for lane in self.lanes) > 1
+
+    def rate_remark(self) -> str:
+        energy = f", at {self.energy_j:.3g} J a frame" if self.energy_j else ""
+        if self.streams:
+            return f"The rate is limited by {self.fps_limit}{energy}."
+        remark = f"One frame at a time, that is {self.fps:.3g} frames a second{energy}."
+        rival = self.baselines[-1]
+        if rival.fits_memory and rival.fps >= WORTHWHILE_SPEEDUP * self.fps:
+            remark += f" Whole frames on each device would give {rival.fps:.3g}: see --objective."
+        return remark
+
+    def headline(self) -> str:
+        if self.streams:
+            gain = f"{self.fps / self.baselines[0].fps:.2f}× the best single device"
+            latency = format_duration(self.loaded_latency_s)
+            return f"Predicted {self.fps:.3g} frames a second, {gain}; each takes {latency}."
+        gap = (
+            f", {self.latency_s / self.lower_bound_s - 1:.0%} above the bound"
+            if self.lower_bound_s
+            else ""
+        )
+        gain = f"{self.speedup:.2f}× the best single device"
+        return f"Predicted {format_duration(self.latency_s)}: {gain}{gap}."
+
+    def ranking(self) -> list[tuple[str, float]]:
+        """The plan, the baselines and the bound, each with its latency."""
+        others = [
+            (b.label if b.fits_memory else f"{b.label}, over memory", b.latency_s)
+            for b in self.baselines
+        ]
+        return [("This plan", self.latency_s), *others, ("Lower bound", self.lower_bound_s)]
