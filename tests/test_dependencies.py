@@ -6,6 +6,8 @@ import pytest
 from packaging.requirements import Requirement
 from support import ROOT
 
+from splitplan.boards.wheels import REQUIREMENTS
+
 
 def declared(folder):
     project = tomllib.loads((ROOT / folder / "pyproject.toml").read_text())["project"]
@@ -14,6 +16,12 @@ def declared(folder):
 
 def test_a_board_takes_the_versions_that_the_launcher_does():
     assert declared("board").items() <= declared(".").items()
+
+
+def test_both_ways_to_install_on_a_board_take_the_same_packages():
+    sent = {entry.name: entry.specifier for entry in map(Requirement, REQUIREMENTS)}
+    assert sent == declared("board")
+    assert not sent.keys() & {"onnx", "torch", "scipy"}
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from network import wait_until
 from ranks import even, find_mpirun, find_rank, is_gone, needs_linux
 
 import splitplan
-from splitplan.runtime import crew
+from splitplan.cutting import export
 
 pytestmark = needs_linux
 
@@ -54,14 +54,14 @@ def test_the_command_names_the_frame_that_the_model_refuses(cli):
 
 
 def test_a_shard_that_the_engine_refuses_blames_no_board(monkeypatch):
-    write_shards = crew.write_shards
+    write_shards = export.write_shards
 
     def spoil_one(blueprint, folder, name):
         manifest = write_shards(blueprint, folder, name)
         min(folder.iterdir()).write_bytes(b"no model")
         return manifest
 
-    monkeypatch.setattr(crew, "write_shards", spoil_one)
+    monkeypatch.setattr(export, "write_shards", spoil_one)
     runner = splitplan.Runner(even(small_cnn(), 2), replan=True)
     with pytest.raises(splitplan.InputError, match="ONNX Runtime"), runner:
         pass

@@ -6,9 +6,10 @@ import shlex
 import socket
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import IO, Protocol
 
 import msgspec
 
@@ -19,12 +20,14 @@ from splitplan.runtime.board import Board
 
 DEFAULT_PYTHON = "splitplan-env/bin/python"
 MIN_ONNXRUNTIME = "1.21.1"
+INSTALL_HINT = "Run splitplan boards install"
+ANSWER_S = 40
+LOGINS_AT_ONCE = 8
 _SSH_OPTIONS = "-4 -x -o BatchMode=yes -o ConnectTimeout=10 -o ServerAliveInterval=5"
 _SSH_FAILED = 255
 _SIGNALLED = 128
 _SSH_MISUSED = re.compile(r"usage: ssh|[Bb]ad configuration option|Can't open user config file")
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
-_ANSWER_S = 40
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,22 @@ class Launcher:
 
     here: Board
     ssh: list[str]
+
+
+@dataclass(frozen=True)
+class Answer:
+    """A command's exit code, and its last lines of output and of errors: a login may add more."""
+
+    code: int
+    printed: bytes
+    said: str
+
+
+class Login(Protocol):
+    """What a machine says of itself and of the SSH link, as in `Board`."""
+
+    hostname: str
+    connection: list[str]
 
 
 def node_name(device: Device) -> str:
@@ -68,56 +87,88 @@ def check_launcher(ssh: str | None) -> Launcher:
     return Launcher(here, _ssh_command(ssh))
 
 
-def _inspect(device: Device, launcher: Launcher) -> Board:
-    here, ssh = launcher.here, launcher.ssh
-    if device.host is None and not device.named_providers:
-        return here
-    # Even here, providers start in a process of their own: they may crash, or keep a GPU's memory.
-    python = (device.python or DEFAULT_PYTHON).removeprefix("~/") if device.host else here.python
-    command = [python, "-P", "-m", board.__name__]
-    if device.named_providers:
-        command.append(msgspec.json.encode(device.named_providers).decode())
+def failure(device: Device, what: str) -> DeviceError:
+    place = f"host {device.host}" if device.host else "this machine"
+    return DeviceError(device.name, f"{place} {what}")
+
+
+def interpreter(device: Device, launcher: Launcher) -> str:
+    """On a board, a relative path starts at the home folder."""
+    if device.host is None:
+        return launcher.here.python
+    return (device.python or DEFAULT_PYTHON).removeprefix("~/")
+
+
+def ask(
+    device: Device,
+    launcher: Launcher,
+    command: Sequence[str],
+    stdin: IO[bytes] | None = None,
+    patience_s: int = ANSWER_S,
+) -> Answer:
+    """Run `command` on the device's machine."""
     if device.host:
-        command = [*ssh, "--", device.host, shlex.join(command)]
-
-    def failure(what: str) -> DeviceError:
-        place = f"host {device.host}" if device.host else "this machine"
-        return DeviceError(device.name, f"{place} {what}")
-
+        command = [*launcher.ssh, "--", device.host, shlex.join(command)]
     try:
         done = subprocess.run(
-            command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_ANSWER_S
+            command, stdin=stdin or subprocess.DEVNULL, capture_output=True, timeout=patience_s
         )
     except subprocess.TimeoutExpired:
-        raise failure(f"did not answer within {_ANSWER_S} s") from None
+        raise failure(device, f"did not answer within {patience_s} s") from None
     except OSError as error:
-        raise InputError(f"--ssh: cannot run {ssh[0]}: {error.strerror}.") from None
+        raise InputError(f"--ssh: cannot run {launcher.ssh[0]}: {error.strerror}.") from None
     complaints = _COLOUR.sub("", done.stderr.decode(errors="replace")).strip()
     said = complaints.rpartition("\n")[2].rstrip(".")
     if device.host and done.returncode == _SSH_FAILED:
         if _SSH_MISUSED.search(complaints):
             raise InputError(f"--ssh: {complaints.splitlines()[0].rstrip('.')}.")
-        raise failure(f"cannot be reached over SSH with a key ({said})")
-    try:
-        there = msgspec.json.decode(done.stdout.strip().rpartition(b"\n")[2], type=Board)
-    except msgspec.DecodeError:
-        if device.named_providers and (done.returncode < 0 or done.returncode > _SIGNALLED):
-            raise failure(f"crashed while it started its execution providers ({said})") from None
         raise failure(
-            f"has no splitplan {here.splitplan} at {python} ({said}). Install the board package"
-        ) from None
+            device,
+            f"cannot be reached over SSH with a key ({said}). See that it is up, and that "
+            f"ssh {device.host} logs in without a prompt; ssh-copy-id sets that up",
+        )
+    return Answer(done.returncode, done.stdout.strip().rpartition(b"\n")[2], said)
+
+
+def _check_packages(device: Device, there: Board, here: Board) -> None:
     if there.lacking:
-        raise failure(f"lacks {', '.join(there.lacking)}. Install the board package")
+        raise failure(device, f"lacks {', '.join(there.lacking)}. {INSTALL_HINT}")
     for package in ("splitplan", "openmpi"):
         if (theirs := getattr(there, package)) != (ours := getattr(here, package)):
-            raise failure(f"has {package} {theirs}, but this machine has {ours}. Install the same")
+            raise failure(
+                device, f"has {package} {theirs}, but this machine has {ours}. {INSTALL_HINT}"
+            )
     if _engine_is_old(there):
-        raise failure(f"has onnxruntime {there.onnxruntime}. Install {MIN_ONNXRUNTIME} or later")
+        raise failure(
+            device, f"has onnxruntime {there.onnxruntime}. Install {MIN_ONNXRUNTIME} or later"
+        )
     if device.named_providers and not there.provider_trial:
-        raise failure("has a splitplan that takes no providers. Install the board package again")
+        raise failure(device, f"has a splitplan that takes no providers. {INSTALL_HINT}")
+
+
+def inspect_device(device: Device, launcher: Launcher) -> Board:
+    """Check its login, its packages and its providers."""
+    here = launcher.here
+    if device.host is None and not device.named_providers:
+        return here
+    # Even here, providers start in a process of their own: they may crash, or keep a GPU's memory.
+    python = interpreter(device, launcher)
+    command = [python, "-P", "-m", board.__name__]
+    if device.named_providers:
+        command.append(msgspec.json.encode(device.named_providers).decode())
+    answer = ask(device, launcher, command)
+    try:
+        there = msgspec.json.decode(answer.printed, type=Board)
+    except msgspec.DecodeError:
+        if device.named_providers and (answer.code < 0 or answer.code > _SIGNALLED):
+            what = f"crashed while it started its execution providers ({answer.said})"
+        else:
+            what = f"has no splitplan {here.splitplan} at {python} ({answer.said}). {INSTALL_HINT}"
+        raise failure(device, what) from None
+    _check_packages(device, there, here)
     if there.provider_trial and there.provider_trial.fault:
-        logged = f" ({said})" if said else ""  # such as the library that is missing
-        raise failure(there.provider_trial.fault + logged)
+        logged = f" ({answer.said})" if answer.said else ""  # such as the library that is missing
+        raise failure(device, there.provider_trial.fault + logged)
     return there
 
 
@@ -131,40 +182,49 @@ def _is_ours(address: str) -> bool:
     return True
 
 
-def _check_way_back(device: Device, there: Board) -> None:
+def _way_back_fault(device: Device, there: Login) -> str | None:
     if not there.connection:
-        raise InputError(
+        return (
             f"--ssh: the login on {device.host} sets no SSH_CONNECTION, which tells MPI the "
             f"addresses to use. Log in with OpenSSH, and keep that variable."
         )
     if not _is_ours(there.connection[0]):
-        raise InputError(
+        return (
             f"Host {device.host} sees this machine as {there.connection[0]}, which is none of its "
             f"IPv4 addresses. MPI must connect back, so launch from a machine with no NAT or jump "
             f"host between it and the boards."
         )
+    return None
 
 
-def _check_names_differ(remote: Sequence[tuple[Device, Board]], here: Board) -> None:
-    """Open MPI mixes up the ranks of machines whose host names agree up to the first dot."""
+def address_faults(logins: Iterable[tuple[Device, Login]], here: Board) -> dict[str, str]:
+    """What would keep MPI from reaching each device, by its name.
+
+    Open MPI mixes up the ranks of machines whose host names agree up to the first dot.
+    """
+    faults = {}
     owners = {here.hostname.partition(".")[0]: "this machine"}
-    for device, there in remote:
+    for device, there in logins:
+        if device.host is None:
+            continue
+        if fault := _way_back_fault(device, there):
+            faults[device.name] = fault
+            continue
         if _is_ours(there.connection[2]):
             continue  # this machine, reached over SSH
         name, host = there.hostname.partition(".")[0], node_name(device)
         if (owner := owners.setdefault(name, host)) != host:
-            raise InputError(
+            faults[device.name] = (
                 f"Both {owner} and {host} have the host name {name}, so MPI cannot tell them "
                 f"apart. Rename one: sudo hostnamectl set-hostname NEW-NAME. For two devices on "
                 f"one board, write its host the same way twice."
             )
+    return faults
 
 
 def inspect(devices: Sequence[Device], launcher: Launcher) -> list[Board]:
-    with ThreadPoolExecutor(8) as pool:
-        boards = list(pool.map(lambda device: _inspect(device, launcher), devices))
-    remote = [(device, there) for device, there in zip(devices, boards, strict=True) if device.host]
-    for device, there in remote:
-        _check_way_back(device, there)
-    _check_names_differ(remote, launcher.here)
+    with ThreadPoolExecutor(LOGINS_AT_ONCE) as pool:
+        boards = list(pool.map(lambda device: inspect_device(device, launcher), devices))
+    if faults := address_faults(zip(devices, boards, strict=True), launcher.here):
+        raise InputError(next(iter(faults.values())))
     return boards

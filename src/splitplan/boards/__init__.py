@@ -1,0 +1,1 @@
+"""Setting boards up over SSH, and saying what keeps one from taking part."""
