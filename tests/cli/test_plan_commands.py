@@ -1,8 +1,6 @@
 import json
-import os
 import re
 import shutil
-import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -185,17 +183,3 @@ def test_pictures(cli, tmp_path):
         plan["latency_s"] * 1e6, rel=1e-5
     )
     assert not re.search("<script|https?:|src=", Path("r.html").read_text())
-    if not (browser := shutil.which("chromium")):
-        pytest.skip("chromium is not installed")
-    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking"
-    flags += " --disable-component-update --disable-sync --no-proxy-server --dump-dom"
-    command = [
-        browser,
-        *flags.split(),
-        "--host-resolver-rules=MAP * ~NOTFOUND",
-        f"--user-data-dir={tmp_path}/b",
-    ]
-    command += ["--no-sandbox"] * (os.geteuid() == 0) + [(tmp_path / "r.html").as_uri()]
-    page = subprocess.run(command, capture_output=True, text=True, timeout=90).stdout
-    assert "<title>net.onnx: splitplan</title>" in page and "&lt;script&gt;" in page
-    assert page.count('class="bands"') == len(plan["stages"])

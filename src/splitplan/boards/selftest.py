@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 _LOADED = ("splitplan.engine", "splitplan.cli.main", "av", "mpi4py.MPI", "msgspec", "PIL.Image")
-_FOUND = ("ml_dtypes", "platformdirs", "rich")  # ml_dtypes takes a second to load
+_FOUND = ("jinja2", "ml_dtypes", "platformdirs", "rich")  # ml_dtypes takes a second to load
 
 
 def package_files() -> dict[str, bytes]:
@@ -23,7 +23,7 @@ def package_files() -> dict[str, bytes]:
 def code_digest(files: Mapping[str, bytes]) -> str:
     digest = hashlib.sha256()
     for name in sorted(files):
-        if name.endswith(".py"):
+        if name.endswith((".py", ".html", ".css")):
             digest.update(name.encode() + hashlib.sha256(files[name]).digest())
     return digest.hexdigest()
 

@@ -20,6 +20,7 @@ from splitplan.version import __version__
 REQUIREMENTS = (
     "av>=14.2",
     "click>=8.2",
+    "jinja2>=3.1",
     "ml_dtypes>=0.5",
     "mpi4py>=4.1",
     "msgspec>=0.19",

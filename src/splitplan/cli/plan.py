@@ -1,20 +1,33 @@
 """`splitplan plan`."""
 
+import atexit
+import gc
 import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import click
 
 from splitplan.cli import common
-from splitplan.errors import NoFitError
+from splitplan.errors import InputError, NoFitError
 from splitplan.files import PathLike, refuse_overwrite, write_file
 from splitplan.hardware.catalog import FOLDER_NAME, model_files
 from splitplan.planning.plan_file import files_of_model
 from splitplan.report.junit import gated, junit_xml
-from splitplan.report.page import html_page
 from splitplan.report.trace import timeline_trace
-from splitplan.search.api import STRATEGIES, GoalMissed, blueprint_of, plan
+from splitplan.search.advice import Advice
+from splitplan.search.api import (
+    STRATEGIES,
+    GoalMissed,
+    Plan,
+    blueprint_of,
+    frontier_of,
+    plan,
+    without_collection,
+)
+from splitplan.search.what_if import WhatIf
 
 
 def _hardware_files(arguments: dict[str, Any]) -> list[PathLike | None]:
@@ -22,6 +35,41 @@ def _hardware_files(arguments: dict[str, Any]) -> list[PathLike | None]:
     folders = filter(None, [arguments["models"], FOLDER_NAME])
     by_name = [paths for folder in folders for paths in model_files(Path(folder)).values()]
     return [arguments["cluster"], *itertools.chain.from_iterable(by_name)]
+
+
+@contextmanager
+def _leaving_garbage() -> Iterator[None]:
+    """The command is about to end, and collecting what a search made takes a fifth of its time."""
+    atexit.register(gc.freeze)
+    with without_collection():
+        yield
+        gc.freeze()
+        gc.unfreeze()  # into the oldest generation, which is seldom collected
+
+
+@_leaving_garbage()
+def _planned(arguments: dict[str, Any], junit: str | None) -> tuple[Plan, str]:
+    """The plan, or the nearest one with what it misses."""
+    with common.progress_bar("Planning") as progress:
+        try:
+            return plan(**arguments, progress=progress), ""
+        except GoalMissed as error:
+            return error.nearest, str(error)
+        except NoFitError as error:
+            if junit:
+                refuse_overwrite([junit], files_of_model(arguments["model"]))
+                write_file(junit, junit_xml("plan", [gated(arguments["model"], [str(error)], "")]))
+            raise
+
+
+def _page(result: Plan, advice: list[Advice] | None, options: WhatIf | None, effort: float) -> str:
+    from splitplan.report.page import plan_page
+
+    frontier = options.frontier if options else []
+    if result.streams and not options:
+        with common.progress_bar("Weighing latency against rate") as progress:
+            frontier = frontier_of(result, effort, progress)
+    return plan_page(result, advice, options, frontier)
 
 
 @click.command("plan")
@@ -45,6 +93,11 @@ def _hardware_files(arguments: dict[str, Any]) -> list[PathLike | None]:
 )
 @click.option("--effort", default=1.0, show_default=True, help="Scale the search's budget.")
 @click.option("--what-if", is_flag=True, help="Also vary the number of devices and the bandwidth.")
+@click.option(
+    "--advice/--no-advice",
+    default=None,
+    help="Plan again to say what to change.  [default: yes, unless only JSON is written]",
+)
 @common.models_option
 @click.option("--objective", default="latency", metavar="latency|throughput", help="What to seek.")
 @common.max_latency_option
@@ -56,6 +109,7 @@ def _hardware_files(arguments: dict[str, Any]) -> list[PathLike | None]:
 @common.json_option
 def command(
     what_if: bool,
+    advice: bool | None,
     max_latency_s: float | None,
     output: str | None,
     report: str | None,
@@ -65,37 +119,42 @@ def command(
     **arguments: Any,
 ) -> None:
     """Find the best split of a whole network."""
-    outputs = [output, report, trace, junit]
+    outputs, effort = [output, report, trace, junit], arguments["effort"]
     refuse_overwrite(outputs, [arguments["model"], *_hardware_files(arguments)])
-    with common.progress_bar("Planning") as progress:
-        try:
-            result, missed = plan(**arguments, max_latency=max_latency_s, progress=progress), ""
-        except GoalMissed as error:
-            result, missed = error.nearest, str(error)
-        except NoFitError as error:
-            if junit:
-                refuse_overwrite([junit], files_of_model(arguments["model"]))
-                write_file(junit, junit_xml("plan", [gated(arguments["model"], [str(error)], "")]))
-            raise
-        options = result.what_if(effort=arguments["effort"], progress=progress) if what_if else None
+    if advice and arguments["like"]:
+        raise InputError("--like keeps that plan's cluster and options, so it takes no --advice.")
+    if advice is None:
+        advice = not arguments["like"] and (bool(report) or not as_json)
+    result, missed = _planned(arguments | {"max_latency": max_latency_s}, junit)
     refuse_overwrite(outputs, blueprint_of(result).files)
     if output:
         result.save(output)
-    timelines = {"Predicted": result.timeline}
-    if report:
-        write_file(report, html_page(result, timelines))
     if trace:
-        write_file(trace, timeline_trace([device.name for device in result.devices], timelines))
+        names = [device.name for device in result.devices]
+        write_file(trace, timeline_trace(names, {"Predicted": result.timeline}))
     if junit:
         case = gated(arguments["model"], [missed] if missed else [], result.headline())
         write_file(junit, junit_xml("plan", [case]))
+    if not as_json:
+        from splitplan.report.plan import show_plan
+
+        show_plan(result)  # before the searches that follow, which may take longer
+    with common.progress_bar("Planning again") as progress:
+        with _leaving_garbage():
+            changes = result.advice(effort=effort, progress=progress) if advice else None
+        options = result.what_if(effort=effort, progress=progress) if what_if else None
+    if report:
+        write_file(report, _page(result, changes, options, effort))
     if as_json:
-        extra = {"what_if": options, "frontier": options.frontier} if options else {}
+        extra: dict[str, object] = {} if changes is None else {"advice": changes}
+        if options:
+            extra |= {"what_if": options, "frontier": options.frontier}
         common.print_json(result.to_dict() | extra)
     else:
-        from splitplan.report.plan import show_plan, show_what_if
+        from splitplan.report.plan import show_advice, show_what_if
 
-        show_plan(result)
+        if changes is not None:
+            show_advice(result, changes)
         if options:
             show_what_if(options, len(result.devices))
     if missed:

@@ -13,7 +13,6 @@ from splitplan.cli import common
 from splitplan.files import refuse_overwrite, write_file
 from splitplan.planning.goal import parse_goal
 from splitplan.report.junit import gated, junit_xml
-from splitplan.report.page import html_page
 from splitplan.report.run import headline, mishaps, show_run
 from splitplan.report.trace import timeline_trace
 from splitplan.runtime.batch import Batch, run_batch
@@ -72,8 +71,9 @@ def command(
         result = run_batch(runner, Batch(source, output, repeat, frames, gates, views), progress)
     timelines = {"Measured": result.timeline, "Predicted": runner.plan.timeline}
     if report:
-        notes = [result.placement, *mishaps(result)]
-        write_file(report, html_page(runner.plan, timelines, headline(result), notes))
+        from splitplan.report.page import run_page
+
+        write_file(report, run_page(runner.plan, result, headline(result), mishaps(result)))
     if trace:
         write_file(
             trace, timeline_trace([device.name for device in runner.plan.devices], timelines)

@@ -50,8 +50,12 @@ def _channels_first(tensor: Tensor, channels: int) -> bool | None:
     return {tensor.dims[-1]: False, tensor.dims[-3]: True}.get(channels)
 
 
-def _picture_input(inputs: list[Tensor], picture: Picture) -> Tensor:
-    suited = [t for t in inputs if _channels_first(t, picture.channels) is not None]
+def picture_inputs(inputs: list[Tensor], picture: Picture) -> list[Tensor]:
+    return [tensor for tensor in inputs if _channels_first(tensor, picture.channels) is not None]
+
+
+def picture_input(inputs: list[Tensor], picture: Picture) -> Tensor:
+    suited = picture_inputs(inputs, picture)
     if len(suited) != 1:
         found = ", ".join(f"{t.name} {format_shape(t.dims)} {t.dtype}" for t in inputs)
         raise InputError(
@@ -65,7 +69,7 @@ def _picture_input(inputs: list[Tensor], picture: Picture) -> Tensor:
 
 def take_pictures(model: ModelProto, inputs: list[Tensor], picture: Picture) -> None:
     """Change the model, so that its picture comes as uint8 height × width × channels, in RGB."""
-    target, graph = _picture_input(inputs, picture), model.graph
+    target, graph = picture_input(inputs, picture), model.graph
     first = _channels_first(target, picture.channels)
     *batch, height, width = target.dims[:-3] + (target.dims[-2:] if first else target.dims[-3:-1])
     source = PREFIX + target.name

@@ -1,5 +1,6 @@
 """From a model to its graph: the nodes that each frame runs, in order, with their shapes."""
 
+import copy
 from collections import Counter
 from dataclasses import replace
 from typing import Any
@@ -10,7 +11,7 @@ from onnx import ModelProto, NodeProto, TypeProto, helper
 from splitplan.errors import InputError, suggestion
 from splitplan.graph.constants import Constants
 from splitplan.graph.network import Graph, Node
-from splitplan.graph.picture import take_pictures
+from splitplan.graph.picture import picture_input, take_pictures
 from splitplan.graph.protos import STANDARD_DOMAINS, inputs_of, needed_in_order
 from splitplan.graph.shapes import Resolver, declared_dims
 from splitplan.graph.source import Shapes, Source
@@ -156,3 +157,24 @@ def resolve(source: Source, shapes: Shapes, picture: Picture | None = None) -> G
     if not nodes:
         raise InputError("The model computes nothing.")
     return Graph(nodes, resolver.tensors, inputs, outputs, constants, makers, picture)
+
+
+def behind_picture(graph: Graph, picture: Picture) -> Graph:
+    """What `resolve` would give with a `picture`, for pricing alone: the model stays as it is."""
+    target = picture_input([graph.tensors[name] for name in graph.inputs], picture)
+    element = helper.np_dtype_to_tensor_dtype(target.dtype)
+    ports = [helper.make_tensor_value_info(target.name, element, target.dims)]
+    empty = helper.make_model(
+        helper.make_graph([], "picture", ports, ports), opset_imports=graph.constants.opsets
+    )
+    front = resolve(Source(empty, "", lambda weight: weight), {}, picture)
+    constants = copy.copy(graph.constants)
+    constants.stored = constants.stored | front.constants.stored
+    return replace(
+        graph,
+        nodes=[*front.nodes, *graph.nodes],
+        tensors={**front.tensors, **graph.tensors},
+        inputs=[front.inputs[0] if name == target.name else name for name in graph.inputs],
+        constants=constants,
+        picture=picture,
+    )

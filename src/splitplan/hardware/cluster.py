@@ -3,7 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from msgspec import UNSET, UnsetType
@@ -63,6 +63,10 @@ class Cluster:
     @property
     def published_models(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(d.model.name for d in self.devices if d.model.published))
+
+    def at_bandwidth(self, bandwidth_bps: float) -> "Cluster":
+        devices = tuple(replace(device, bandwidth_bps=bandwidth_bps) for device in self.devices)
+        return replace(self, devices=devices)
 
 
 def thread_mismatches(devices: Iterable[Device]) -> list[str]:

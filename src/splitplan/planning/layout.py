@@ -8,6 +8,7 @@ from splitplan.operators.regions import Rows
 from splitplan.planning.placement import rescaled
 from splitplan.planning.ways import Way
 from splitplan.planning.workload import Workload
+from splitplan.schedule.steps import LEADER
 
 MAX_IN_FLIGHT = 128
 
@@ -50,6 +51,10 @@ class Layout(NamedTuple):
     order: tuple[int, ...]
     via_leader: bool = False
 
+    @property
+    def splits(self) -> bool:
+        return any(stage.shared for stage in self.stages)
+
 
 class Lane(NamedTuple):
     """A layout that takes whole frames of a stream, so many at a time."""
@@ -91,6 +96,20 @@ def widened(layout: Layout, count: int) -> Layout:
     spare = range(len(layout.order), count)
     stages = tuple(stage._replace(rows=stage.rows + (0,) * len(spare)) for stage in layout.stages)
     return Layout(stages, (*layout.order, *spare), layout.via_leader)
+
+
+def without_device(workload: Workload, layout: Layout, device: int) -> Layout:
+    """Its rows go to the others of each stage, or to the leader where it was alone."""
+    place, stages = layout.order.index(device), []
+    order = tuple(
+        other - 1 if other > device else other for other in layout.order if other != device
+    )
+    for stage in layout.stages:
+        shares = stage.rows[:place] + stage.rows[place + 1 :]
+        if not any(shares):
+            shares = alone(order.index(LEADER), len(order))
+        stages.append(fitted(workload, stage.start, stage.stop, shares, stage.way))
+    return Layout(joined(workload, stages), order, layout.via_leader)
 
 
 def joined(workload: Workload, stages: Sequence[Stage]) -> tuple[Stage, ...]:

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from splitplan.report.terminal import say, say_basis, show_table
+from splitplan.report import phrases
+from splitplan.report.terminal import say, say_basis, say_unwrapped, show_table
 from splitplan.schedule.steps import Span
-from splitplan.schedule.summary import WORTHWHILE_SPEEDUP, Summary
-from splitplan.search.unmeasured import NOTABLE_SHARE
+from splitplan.schedule.summary import Summary
+from splitplan.search.advice import Advice
 from splitplan.search.what_if import Point, WhatIf
 from splitplan.units import format_bandwidth, format_duration, format_shape, format_size
 
@@ -101,21 +102,34 @@ def show_plan(plan: Summary) -> None:
     say()
     show_table(["Predicted", ">Latency", ">Speed-up", ">Frames/s"], comparison_rows(plan))
     say()
-    for barrier in plan.barriers[:_LISTED_BARRIERS]:
-        say(f"Barrier: {barrier.node} ({barrier.type}): {barrier.reason}.")
-    if len(plan.barriers) > _LISTED_BARRIERS:
+    groups = plan.barrier_groups()
+    for group in groups[:_LISTED_BARRIERS]:
+        say(f"Barrier: {phrases.barrier_line(group)}")
+    if len(groups) > _LISTED_BARRIERS:
         say(f"--json and --report list all {len(plan.barriers)} barriers.")
     say(plan.headline(), "bold")
     say(plan.reason)
     say(plan.rate_remark())
-    if plan.unmeasured_share >= NOTABLE_SHARE:
-        share = f"{plan.unmeasured_share:.0%} of the compute time"
-        say(f"{share} is for operators never measured: see calibrate --model.", "yellow")
+    if warning := phrases.unmeasured(plan):
+        say(warning, "yellow")
     say_basis(plan.published_models)
 
 
+def show_advice(plan: Summary, advice: Sequence[Advice]) -> None:
+    say()
+    if not advice:
+        say(phrases.NO_ADVICE)
+        return
+    say("What to change, each alone, and what is then predicted:", "bold")
+    for each in advice:
+        say(f"{each.text}: {phrases.advised_figure(plan, each)}")
+        if each.flags:
+            say_unwrapped(f"    {each.how}", "cyan")
+        else:
+            say(f"    {each.how}", "cyan")
+
+
 def comparison_rows(plan: Summary) -> list[tuple[str, str, str, str]]:
-    rates = [plan.fps, *(baseline.fps for baseline in plan.baselines), plan.fps_bound]
     return [
         (
             label,
@@ -123,7 +137,7 @@ def comparison_rows(plan: Summary) -> list[tuple[str, str, str, str]]:
             f"{plan.single_device_s / seconds:.2f}×" if seconds else "",
             f"{fps:.4g}",
         )
-        for (label, seconds), fps in zip(plan.ranking(), rates, strict=True)
+        for label, seconds, fps in plan.ranking()
     ]
 
 
@@ -140,18 +154,13 @@ def show_what_if(result: WhatIf, devices: int) -> None:
         [">Devices", ">Predicted", ">Speed-up", ""],
         ([str(p.devices), *_point_cells(p), notes.get(p.devices, "")] for p in result.by_devices),
     )
-    margin = f"{WORTHWHILE_SPEEDUP - 1:.0%}"
-    if result.enough_devices:
-        say(f"The fewest devices within {margin} of the best of these: {result.enough_devices}.")
+    say(phrases.enough_devices(result))
     say()
     show_table(
         [">Bandwidth", ">Predicted", ">Speed-up"],
         ([format_bandwidth(p.bandwidth_bps or 0), *_point_cells(p)] for p in result.by_bandwidth),
     )
-    if least := result.break_even_bandwidth_bps:
-        say(f"Break-even: splitting gains {margin} or more from about {format_bandwidth(least)}.")
-    else:
-        say(f"Splitting gains less than {margin} at every bandwidth tried.")
+    say(phrases.break_even(result))
     say()
     say("On this cluster, no plan beats these on both counts:")
     rows = ([format_duration(p.latency_s), f"{p.fps:.4g}"] for p in result.frontier)

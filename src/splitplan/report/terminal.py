@@ -24,6 +24,11 @@ def say(text: str = "", style: str = "") -> None:
     console().print(Text(printable(text), style))
 
 
+def say_unwrapped(text: str, style: str = "") -> None:
+    """For what users copy."""
+    console().print(Text(printable(text), style), soft_wrap=True)
+
+
 def show_table(headers: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> None:
     """A header that starts with `>` marks a column of figures, which is never wrapped."""
     table = Table(box=None, pad_edge=False, header_style="bold")

@@ -1,6 +1,7 @@
 """A plan's predicted figures. An exported folder carries them, so they need no model."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from splitplan.schedule.picture import Picture
 from splitplan.schedule.steps import Span
@@ -57,6 +58,7 @@ class LaneSummary:
     latency_s: float
     in_flight: int
     stages: list[StageSummary]
+    order: tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -69,16 +71,38 @@ class Baseline:
     fps: float
 
 
+class Rival(NamedTuple):
+    label: str
+    latency_s: float
+    fps: float
+
+
 @dataclass(frozen=True)
 class BarrierNote:
+    """`time_share` is of the whole network's time on the leader."""
+
     node: str
     type: str
     reason: str
+    time_share: float
+
+
+class BarrierGroup(NamedTuple):
+    type: str
+    time_share: float
+    notes: list[BarrierNote]
+
+    @property
+    def reasons(self) -> str:
+        return "; ".join(dict.fromkeys(note.reason for note in self.notes))
 
 
 @dataclass(frozen=True, repr=False)
 class Summary:
-    """`latency_s` is the slowest lane's, for a frame alone. `stages` are the first lane's."""
+    """`latency_s` is the slowest lane's, for a frame alone. `stages` are the first lane's.
+
+    `strategy` is None for a saved plan, whose file does not say how it was found.
+    """
 
     model: str
     input_shapes: dict[str, tuple[int, ...]]
@@ -107,6 +131,9 @@ class Summary:
     energy_j: float | None
     lanes: list[LaneSummary]
     unmeasured_share: float
+    link_latency_s: float
+    medium: str
+    strategy: str | None
 
     @property
     def streams(self) -> bool:
@@ -135,10 +162,22 @@ class Summary:
         gain = f"{self.speedup:.2f}× the best single device"
         return f"Predicted {format_duration(self.latency_s)}: {gain}{gap}."
 
-    def ranking(self) -> list[tuple[str, float]]:
-        """The plan, the baselines and the bound, each with its latency."""
+    def barrier_groups(self) -> list[BarrierGroup]:
+        """By operator, the costliest first."""
+        by_type: dict[str, list[BarrierNote]] = {}
+        for note in self.barriers:
+            by_type.setdefault(note.type, []).append(note)
+        groups = (
+            BarrierGroup(name, sum(note.time_share for note in notes), notes)
+            for name, notes in by_type.items()
+        )
+        return sorted(groups, key=lambda group: -group.time_share)
+
+    def ranking(self) -> list[Rival]:
+        """The plan, the baselines and the bounds."""
         others = [
-            (b.label if b.fits_memory else f"{b.label}, over memory", b.latency_s)
+            Rival(b.label if b.fits_memory else f"{b.label}, over memory", b.latency_s, b.fps)
             for b in self.baselines
         ]
-        return [("This plan", self.latency_s), *others, ("Lower bound", self.lower_bound_s)]
+        bound = Rival("Lower bound", self.lower_bound_s, self.fps_bound)
+        return [Rival("This plan", self.latency_s, self.fps), *others, bound]

@@ -6,7 +6,7 @@ import sys
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, cast, get_args
 
@@ -33,16 +33,29 @@ from splitplan.planning.workload import Workload
 from splitplan.progress import Progress
 from splitplan.schedule.summary import Summary
 from splitplan.schedule.wire import Wire
+from splitplan.search.advice import Advice, Adviser
 from splitplan.search.baselines import LABELS, baseline_layouts
-from splitplan.search.cuts import even_layout
+from splitplan.search.replanning import fixed_layout
 from splitplan.search.search import best_layout
 from splitplan.search.streams import StreamSearch
 from splitplan.search.summary import summarise
-from splitplan.search.what_if import WhatIf, what_if
-from splitplan.units import format_size
+from splitplan.search.what_if import Tradeoff, WhatIf, frontier, what_if
+from splitplan.units import format_size, split_list
 
 STRATEGIES = ("best", "even", *LABELS)
 MAX_EFFORT = 1000
+
+
+@contextmanager
+def without_collection() -> Iterator[None]:
+    """A search keeps what it makes, so the garbage collector would only slow it down."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 @dataclass(frozen=True, repr=False)
@@ -50,6 +63,7 @@ class Plan(Summary):
     """The attributes are the JSON keys of `splitplan plan`. Every time is a prediction."""
 
     _blueprint: Blueprint
+    _listed: dict[str, list[str]] = field(default_factory=dict)
 
     def save(self, path: PathLike) -> None:
         refuse_overwrite([path], self._blueprint.files)
@@ -59,8 +73,13 @@ class Plan(Summary):
         simulator = Simulator(self._blueprint.workload, self._blueprint.cluster)
         return what_if(simulator, self._blueprint.layout, effort, progress)
 
+    def advice(self, *, effort: float = 1.0, progress: Progress | None = None) -> list[Advice]:
+        """The changes that would gain most. Give the `effort` that the plan was made with."""
+        with without_collection():
+            return Adviser(self._blueprint, self, self._listed, effort).advice(progress)
+
     def to_dict(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in fields(Summary)}
+        return {key.name: getattr(self, key.name) for key in fields(Summary)}
 
     def __repr__(self) -> str:
         return (
@@ -72,6 +91,11 @@ def blueprint_of(plan: Plan | PathLike) -> Blueprint:
     return plan._blueprint if isinstance(plan, Plan) else load_blueprint(plan)
 
 
+@without_collection()
+def frontier_of(plan: Plan, effort: float, progress: Progress | None) -> list[Tradeoff]:
+    return frontier(Simulator(plan._blueprint.workload, plan._blueprint.cluster), effort, progress)
+
+
 def summary_of(plan: Plan | PathLike) -> tuple[Blueprint, Summary]:
     """Without a loaded plan's warnings, and with figures that JSON can hold."""
     opened = plan if isinstance(plan, Plan) else _priced_again(load_blueprint(plan))
@@ -79,6 +103,7 @@ def summary_of(plan: Plan | PathLike) -> tuple[Blueprint, Summary]:
     return opened._blueprint, Summary(**(opened.to_dict() | finite))
 
 
+@without_collection()
 def _priced_again(blueprint: Blueprint) -> Plan:
     simulator = Simulator(blueprint.workload, blueprint.cluster)
     return _priced(blueprint, simulator, baseline_layouts(simulator), None)
@@ -122,19 +147,7 @@ def _refuse_overload(summary: Summary, strategy: str) -> None:
     )
 
 
-@contextmanager
-def _without_collection() -> Iterator[None]:
-    """A search keeps what it makes, so the garbage collector would only slow it down."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
-
-
-@_without_collection()
+@without_collection()
 def plan_for(
     model: ModelEntry,
     workload: Workload,
@@ -147,9 +160,8 @@ def plan_for(
     """The nearest plan, where none meets the goal."""
     simulator, goal = Simulator(workload, cluster), goal or Goal()
     baselines = baseline_layouts(simulator)
-    fixed = baselines | {"even": even_layout(workload, len(cluster.devices))}
-    if strategy in fixed:
-        lanes = [Lane(fixed[strategy])]
+    if strategy != "best":
+        lanes = [Lane(baselines.get(strategy) or fixed_layout(simulator, strategy))]
     elif goal.streams:
         lanes = [each.lane for each in StreamSearch(simulator, goal, effort, progress).best().lanes]
     else:
@@ -213,9 +225,18 @@ def plan(
         kept = _priced_again(load_blueprint_for(model, like))
         return _gated(kept, goal if goal != Goal() else kept._blueprint.goal)
     if devices is not None and cluster is None:
-        members = cluster_from_flags(Catalog(models), devices, *flags)
+        names, links, sizes = split_list(devices), split_list(bandwidth), split_list(memory)
+        members = cluster_from_flags(
+            Catalog(models),
+            names,
+            None if bandwidth is None else links,
+            link_latency,
+            medium,
+            sizes,
+        )
+        listed = {"--devices": names, "--bandwidth": links, "--memory": sizes}
     elif cluster is not None and all(flag is None for flag in (devices, *flags)):
-        members = load_cluster(cluster, Catalog(models))
+        members, listed = load_cluster(cluster, Catalog(models)), {}
     else:
         raise InputError(
             "Give either --devices, with --bandwidth, --link-latency, --medium and --memory as "
@@ -226,4 +247,4 @@ def plan(
     graph, source = load_graph(model, input_shape, picture)
     entry = model_entry(model, source, graph)
     result = plan_for(entry, Workload(graph), members, strategy, effort, progress, goal)
-    return _gated(result, goal)
+    return _gated(replace(result, _listed=listed), goal)

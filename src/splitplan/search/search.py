@@ -56,6 +56,14 @@ _RECUT_FIRST = (_Move.RECUT, *(kind for kind in _BALANCE_FIRST if kind is not _M
 """A proposal is judged once it is balanced; then new cuts gain the most."""
 
 
+class Depth(Enum):
+    """How far `replanned` looks. Each value is a budget of steps for each device."""
+
+    SEEDS = 700
+    ONE_SWEEP = 1200
+    EVERY_START = 3500
+
+
 class _Trial(NamedTuple):
     score: Rank
     layout: Layout
@@ -164,6 +172,10 @@ class _Search:
         tuning = Tuning(window, exposed, byte_s)
         return self.trial(propose(self.simulator, order, cuts, options, tuning))
 
+    def hopeful_start(self, order: tuple[int, ...]) -> _Trial:
+        options = list(map(Option, share_options(self.simulator, order)))
+        return self._swept(order, self.cuts, options, _HOPEFUL_EXPOSURE)
+
     def starts(self, order: tuple[int, ...]) -> list[_Trial]:
         """Unlike proposals, the best first: by the leader's place, and with one share vector."""
         vectors = share_options(self.simulator, order)
@@ -256,15 +268,38 @@ def refined(
     return best.layout._replace(stages=joined(state.workload, best.layout.stages))
 
 
+def replanned(simulator: Simulator, seeds: Iterable[Layout], depth: Depth) -> Layout:
+    """A small part of a search, for a cluster much like one whose good layouts are the seeds."""
+    order = useful_order(simulator)
+    state = _Search(simulator, latency, depth.value * min(len(order), _CHAINED_DEVICES), None)
+    found = sorted(map(state.trial, dict.fromkeys(seeds)), key=_score)
+    # No small move leads away from a single device, so a split goes on even if it is slower.
+    starts = [trial for trial in found if trial.layout.splits][:1]
+    if depth is Depth.ONE_SWEEP:
+        starts.append(state.hopeful_start(order))
+    elif depth is Depth.EVERY_START:
+        starts += state.starts(order)
+    if starts:
+        state.spent, each = 0, state.budget // (3 * len(starts))
+        balanced = [state.descend(t, state.spent + each, _BALANCE_FIRST) for t in starts]
+        best = state.descend(min(balanced, key=_score), state.budget)
+        found.append(state.descend(best, state.spent + state.budget // 3, [_Move.OVERLAP]))
+    return min(found, key=_score).layout
+
+
 def best_layout(
-    simulator: Simulator, baselines: Iterable[Layout], effort: float, progress: Progress | None
+    simulator: Simulator,
+    baselines: Iterable[Layout],
+    effort: float,
+    progress: Progress | None,
+    without_last: Layout | None = None,
 ) -> Layout:
     """A small cluster also starts from its plan without the last device, which so cannot hurt."""
     cluster, count = simulator.cluster, len(simulator.cluster.devices)
     seeds = [*baselines, even_layout(simulator.workload, count)]
     if 2 < count <= _CHAINED_DEVICES:
-        fewer = simulator.on(replace(cluster, devices=cluster.devices[:-1]))
-        seeds.append(
-            widened(best_layout(fewer, baseline_layouts(fewer).values(), effort, progress), count)
-        )
+        if without_last is None:
+            fewer = simulator.on(replace(cluster, devices=cluster.devices[:-1]))
+            without_last = best_layout(fewer, baseline_layouts(fewer).values(), effort, progress)
+        seeds.append(widened(without_last, count))
     return search(simulator, seeds, effort=effort, progress=progress)

@@ -1,9 +1,7 @@
-"""Working out a plan's predicted figures and its reasons."""
+"""Working out a plan's predicted figures."""
 
-import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
 
 from splitplan.graph.picture import model_input_shapes
 from splitplan.hardware.cluster import thread_mismatches
@@ -13,9 +11,8 @@ from splitplan.planning.flow import Flow, energy_j, flow, limit, overloaded, pea
 from splitplan.planning.goal import Goal
 from splitplan.planning.layout import Lane, Layout
 from splitplan.planning.simulator import Outcome, Simulator
-from splitplan.planning.workload import Workload
+from splitplan.schedule.steps import LEADER
 from splitplan.schedule.summary import (
-    WORTHWHILE_SPEEDUP,
     BarrierNote,
     Baseline,
     DeviceSummary,
@@ -25,10 +22,11 @@ from splitplan.schedule.summary import (
 )
 from splitplan.search.baselines import LABELS
 from splitplan.search.bound import fps_bound, lower_bound_s
+from splitplan.search.causes import frame_causes, stream_causes
 from splitplan.search.labels import axis_label, note_of
+from splitplan.search.reasons import reason_for
 from splitplan.search.streams import StreamSearch
 from splitplan.search.unmeasured import unmeasured_share
-from splitplan.units import format_duration
 
 WHOLE_FRAMES = "whole_frames"
 
@@ -50,94 +48,6 @@ def _split_fraction(simulator: Simulator, outcome: Outcome) -> float:
     parts = Counter(recipe.index for recipe, rows in bands if rows.height < recipe.rows)
     flops = simulator.workload.flops
     return sum(flops[index] for index, count in parts.items() if count > 1) / max(1, sum(flops))
-
-
-def _losses_s(simulator: Simulator, layout: Layout, outcome: Outcome) -> dict[str, float]:
-    """What each cause adds to a perfect split, found by taking the causes away in turn."""
-    cluster = simulator.cluster
-    wide = replace(
-        cluster, devices=tuple(replace(d, bandwidth_bps=math.inf) for d in cluster.devices)
-    )
-    wide_s, instant_s = (
-        simulator.on(other).run(layout).latency_s
-        for other in (wide, replace(wide, link_latency_s=0))
-    )
-    speeds = 1 / simulator.whole_s
-    balanced_s = (
-        sum(speeds[c.device] * (c.end_s - c.start_s) for c in outcome.computes) / speeds.sum()
-    )
-    losses = {
-        "bandwidth": outcome.latency_s - wide_s,
-        "link latency": wide_s - instant_s,
-        "idle devices and uneven rows": instant_s - balanced_s,
-        "recomputed halos and calls": balanced_s - 1 / speeds.sum(),
-    }
-    return {cause: max(0.0, float(loss)) for cause, loss in losses.items()}
-
-
-def _mostly_uncuttable(workload: Workload) -> bool:
-    cuttable = 0
-    for index, node in enumerate(workload.graph.nodes):
-        cuts = [placements[node.outputs[0]].cut for placements in workload.ways.placements.values()]
-        if any(workload.recipes.get(index, cut).cut for cut in cuts):
-            cuttable += workload.flops[index]
-    return 2 * cuttable < sum(workload.flops)
-
-
-def _limits(workload: Workload, losses_s: dict[str, float]) -> str:
-    if _mostly_uncuttable(workload):
-        return "Most of the work cannot be cut: it is in barriers."
-    ranked = sorted(losses_s.items(), key=lambda item: -item[1])
-    causes = ", ".join(f"{cause} {format_duration(loss)}" for cause, loss in ranked if loss > 1e-6)
-    return f"What limits it, against a perfect split: {causes or 'nothing'}."
-
-
-def _searched_reason(
-    workload: Workload, latency_s: float, baselines: list[Baseline], limits: str
-) -> str:
-    """Only a search has seen enough layouts to speak of splitting as such."""
-    single = baselines[0]
-    too_large = [other for other in baselines if not other.fits_memory]
-    if not single.fits_memory and latency_s > single.latency_s:
-        return "Memory limits the plan: it is split so as to fit, not to be faster."
-    if any(WORTHWHILE_SPEEDUP * other.latency_s <= latency_s for other in too_large):
-        return "Memory limits the plan: a baseline is faster, and does not fit."
-    if single.latency_s >= WORTHWHILE_SPEEDUP * latency_s or _mostly_uncuttable(workload):
-        return limits
-    if too_large:
-        return "Splitting does not pay here within the memory limits, which rule out some splits."
-    return "Splitting does not pay here: exchanges and calls cost about what they save, or more."
-
-
-def _fixed_reason(strategy: str | None, outcome: Outcome, single: Baseline, limits: str) -> str:
-    """Of a layout that was named or loaded: another may do far better."""
-    subject = f"The {strategy} strategy" if strategy else "This saved plan"
-    rival = "the best single device" if single.fits_memory else "a single device with enough memory"
-    advice = "Other splits may be faster: --strategy best searches for them."
-    if len({computed.device for computed in outcome.computes}) == 1:
-        return f"{subject} computes on one device. {advice}"
-    if single.latency_s < outcome.latency_s:
-        return f"{subject} is slower than {rival}. {limits} {advice}"
-    if single.latency_s < WORTHWHILE_SPEEDUP * outcome.latency_s:
-        return f"{subject} gains little on {rival}. {limits} {advice}"
-    if strategy:
-        return f"{subject} beats {rival}. {limits} {advice}"
-    return limits
-
-
-def _reason(
-    workload: Workload,
-    strategy: str | None,
-    outcome: Outcome,
-    baselines: list[Baseline],
-    losses_s: dict[str, float],
-) -> str:
-    if len(outcome.lowered.schedule) == 1:
-        return "There is one device, so nothing is split."
-    limits = _limits(workload, losses_s)
-    if strategy == "best":
-        return _searched_reason(workload, outcome.latency_s, baselines, limits)
-    return _fixed_reason(strategy, outcome, baselines[0], limits)
 
 
 def _devices(simulator: Simulator, result: Flow) -> list[DeviceSummary]:
@@ -192,17 +102,18 @@ def _stages(simulator: Simulator, layout: Layout, outcome: Outcome) -> list[Stag
     return summaries
 
 
-def _barriers(workload: Workload) -> list[BarrierNote]:
-    nodes = workload.graph.nodes
-    return [
-        BarrierNote(nodes[index].name, type_of(nodes[index]), reason)
-        for index, reason in workload.ways.barriers.items()
-    ]
+def _barriers(simulator: Simulator) -> list[BarrierNote]:
+    workload, nodes, notes = simulator.workload, simulator.graph.nodes, []
+    for index, reason in workload.ways.barriers.items():
+        seconds = workload.recipes.get(index, None).work.sum(0) @ simulator.prices[:, LEADER]
+        share = float(seconds / simulator.whole_s[LEADER])
+        notes.append(BarrierNote(nodes[index].name, type_of(nodes[index]), reason, share))
+    return notes
 
 
 def _kind(layout: Layout) -> str:
     users = {frozenset(i for i, rows in enumerate(s.rows) if rows) for s in layout.stages}
-    if not any(stage.shared for stage in layout.stages):
+    if not layout.splits:
         return "replica" if len(users) == 1 else "pipeline"
     groups = [group for group in users if len(group) > 1]
     return "mixture" if any(a.isdisjoint(b) for a in groups for b in groups) else "split"
@@ -214,8 +125,10 @@ def _lanes(simulator: Simulator, result: Flow) -> list[LaneSummary]:
         used = sorted({computed.device for computed in outcome.computes})
         names = [simulator.cluster.devices[device].name for device in used]
         stages = _stages(simulator, lane.layout, outcome)
-        kind = _kind(lane.layout)
-        summaries.append(LaneSummary(names, kind, fps, outcome.latency_s, lane.in_flight, stages))
+        kind, order = _kind(lane.layout), lane.layout.order
+        summaries.append(
+            LaneSummary(names, kind, fps, outcome.latency_s, lane.in_flight, stages, order)
+        )
     return summaries
 
 
@@ -251,20 +164,19 @@ def summarise(
     others: dict[str, Layout],
     strategy: str | None,
 ) -> Summary:
-    """`strategy` is None for a saved plan, whose file does not say how it was found."""
     graph, cluster, layout = simulator.graph, simulator.cluster, lanes[0].layout
-    result, baselines = (
-        flow([running(simulator, lane) for lane in lanes]),
-        _baselines(simulator, others),
-    )
+    result = flow([running(simulator, lane) for lane in lanes])
+    baselines = _baselines(simulator, others)
     outcome, latency_s, single_s = result.lanes[0].outcome, _alone_s(result), baselines[0].latency_s
-    losses_s, summaries = _losses_s(simulator, layout, outcome), _lanes(simulator, result)
+    summaries = _lanes(simulator, result)
     if goal.streams and strategy in ("best", None):
+        causes = stream_causes(simulator, lanes, goal)
         reason = (
             f"Its rate is {result.fps / fps_bound(simulator):.0%} of what the devices can compute."
         )
     else:
-        reason = _reason(simulator.workload, strategy, outcome, baselines[:-1], losses_s)
+        causes = frame_causes(simulator, layout, strategy)
+        reason = reason_for(simulator.workload, strategy, outcome, baselines[:-1], causes)
     return Summary(
         model=model,
         input_shapes=model_input_shapes(graph),
@@ -274,12 +186,12 @@ def summarise(
         lower_bound_s=lower_bound_s(simulator),
         split_flops_fraction=_split_fraction(simulator, outcome),
         reason=reason,
-        losses_s=losses_s,
+        losses_s=causes.losses_s,
         baselines=baselines,
         order=layout.order,
         stages=summaries[0].stages,
         devices=_devices(simulator, result),
-        barriers=_barriers(simulator.workload),
+        barriers=_barriers(simulator),
         timeline=[span for lane in result.lanes for span in lane.outcome.timeline()],
         wire=simulator.cluster.wire,
         image=graph.picture,
@@ -293,4 +205,7 @@ def summarise(
         unmeasured_share=unmeasured_share(simulator, (lane.outcome for lane in result.lanes)),
         published_models=simulator.cluster.published_models,
         assumptions=thread_mismatches(simulator.cluster.devices) + _int8_assumptions(simulator),
+        link_latency_s=cluster.link_latency_s,
+        medium=cluster.medium,
+        strategy=strategy,
     )

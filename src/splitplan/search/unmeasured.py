@@ -10,8 +10,6 @@ from splitplan.operators.registry import OPERATORS, timed_as
 from splitplan.planning.recipes import Recipes
 from splitplan.planning.simulator import Outcome, Simulator
 
-NOTABLE_SHARE = 0.1
-
 _CONVOLUTIONS = {"conv_flops", "pointwise_flops", "depthwise_flops", "stem_flops"}
 """What the slope of a latency model's first line stands for."""
 _ASIDES = {"other_flops", "padding_flops"}

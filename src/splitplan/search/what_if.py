@@ -45,6 +45,11 @@ class WhatIf:
     frontier: list[Tradeoff]
 
 
+def frontier(simulator: Simulator, effort: float, progress: Progress | None) -> list[Tradeoff]:
+    flows = StreamSearch(simulator, Goal(), effort, progress).frontier()
+    return [Tradeoff(each.loaded_latency_s, each.fps) for each in flows]
+
+
 def what_if(
     simulator: Simulator, layout: Layout, effort: float, progress: Progress | None
 ) -> WhatIf:
@@ -76,8 +81,7 @@ def what_if(
         ), best
 
     def at_bandwidth(bps: float, seeds: list[Layout]) -> tuple[Point, Layout]:
-        devices = tuple(replace(device, bandwidth_bps=bps) for device in cluster.devices)
-        return point(replace(cluster, devices=devices), seeds, bps)
+        return point(cluster.at_bandwidth(bps), seeds, bps)
 
     def pays(result: Point) -> bool:
         return (result.speedup or 0) >= WORTHWHILE_SPEEDUP
@@ -99,6 +103,5 @@ def what_if(
             low, high = (low, middle) if pays(at_bandwidth(middle, [layout])[0]) else (middle, high)
     latencies = {p.devices: p.latency_s for p in by_devices if p.latency_s is not None}
     enough = (n for n, s in latencies.items() if s <= WORTHWHILE_SPEEDUP * min(latencies.values()))
-    flows = StreamSearch(simulator, Goal(), effort, progress).frontier()
-    frontier = [Tradeoff(each.loaded_latency_s, each.fps) for each in flows]
-    return WhatIf(by_devices, by_bandwidth, high, next(enough, None), frontier)
+    tradeoffs = frontier(simulator, effort, progress)
+    return WhatIf(by_devices, by_bandwidth, high, next(enough, None), tradeoffs)
