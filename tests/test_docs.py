@@ -27,10 +27,22 @@ def test_commands_work_as_written(page):
         assert done.returncode == 0, done.stderr
 
 
+def test_the_readme_s_inline_command_works_too(cli):
+    (line,) = re.findall(r"`splitplan (\w+ --[^`]+)`", PAGES[0].read_text())
+    assert "Pi4B" in cli(line).stdout
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / name if name else page
+        assert target.exists()
+        assert not anchor or anchor in anchors(target)
 
 
 def test_every_term_is_documented():

@@ -78,7 +78,7 @@ def _files_read(paths: tuple[str, str], options: dict[str, Any]) -> list[Any]:
 def command(
     actual: str, reference: str, isolate: bool, junit: str | None, as_json: bool, **options: Any
 ) -> None:
-    """Judge a tensor, or a folder of dumps, against its reference or its ONNX model."""
+    """Judge a tensor or an NPU's dumps by a reference or a model."""
     paths, unpaired = (actual, reference), []
     for gate in ("min_cosine", "max_error"):  # with --isolate, they bind only if they are given
         if click.get_current_context().get_parameter_source(gate) is ParameterSource.DEFAULT:

@@ -15,17 +15,17 @@ from splitplan.errors import InputError, SplitplanError
 from splitplan.version import __version__
 
 _COMMANDS = (
-    "partition",
-    "flops",
-    "devices",
-    "compare",
     "plan",
     "verify",
-    "export",
     "run",
-    "profile",
-    "calibrate",
+    "export",
     "boards",
+    "calibrate",
+    "devices",
+    "compare",
+    "profile",
+    "partition",
+    "flops",
 )
 _BOARD_COMMANDS = ("compare", "run")
 _NOT_ON_A_BOARD = ("google", "ijson", "onnx", "safetensors", "scipy", "thop", "torch")
@@ -130,4 +130,9 @@ class _Commands(click.Group):
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="splitplan")
 def main() -> None:
-    """Split a neural network across unequal boards."""
+    """Plan, prove and run a neural network on unequal boards.
+
+    \b
+    Start with:
+      splitplan plan resnet50 --devices Pi4B,Pi4B --bandwidth 940Mbit
+    """

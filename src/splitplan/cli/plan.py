@@ -75,9 +75,7 @@ def _page(result: Plan, advice: list[Advice] | None, options: WhatIf | None, eff
 @click.command("plan")
 @click.argument("model")
 @click.option("--devices", metavar="A,B", help="A latency model for each device; the first leads.")
-@click.option(
-    "--bandwidth", help="One value, or one for each device.  [default: 160, in 2^20 bit/s]"
-)
+@click.option("--bandwidth", help="As in 940Mbit, or one for each device.  [default: 160Mibit]")
 @click.option("--link-latency", metavar="TIME", help="One way.  [default: 1ms]")
 @click.option("--medium", metavar="switched|shared", help="Wi-Fi is shared.  [default: switched]")
 @click.option("--memory", metavar="SIZE", help="One limit, or one for each device, as in 512MiB.")
@@ -92,7 +90,7 @@ def _page(result: Plan, advice: list[Advice] | None, options: WhatIf | None, eff
     "--strategy", default="best", show_default=True, help=f"One of {', '.join(STRATEGIES)}."
 )
 @click.option("--effort", default=1.0, show_default=True, help="Scale the search's budget.")
-@click.option("--what-if", is_flag=True, help="Also vary the number of devices and the bandwidth.")
+@click.option("--what-if", is_flag=True, help="Also vary the devices, the link and the rate.")
 @click.option(
     "--advice/--no-advice",
     default=None,
@@ -118,7 +116,11 @@ def command(
     as_json: bool,
     **arguments: Any,
 ) -> None:
-    """Find the best split of a whole network."""
+    """Say which board computes what, how fast, and what to change.
+
+    MODEL is an ONNX file, a PyTorch module as package.module:factory, or a built-in such as
+    resnet50. Every figure is a prediction.
+    """
     outputs, effort = [output, report, trace, junit], arguments["effort"]
     refuse_overwrite(outputs, [arguments["model"], *_hardware_files(arguments)])
     if advice and arguments["like"]:

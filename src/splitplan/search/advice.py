@@ -21,9 +21,9 @@ from splitplan.progress import Progress
 from splitplan.schedule.steps import LEADER
 from splitplan.schedule.summary import WORTHWHILE_SPEEDUP, DeviceSummary, Summary
 from splitplan.search.baselines import baseline_layouts
-from splitplan.search.causes import BANDWIDTH
+from splitplan.search.causes import BANDWIDTH, LINK_LATENCY
 from splitplan.search.changes import Change, Changes, Kind
-from splitplan.search.replanning import free_layout, quick_layout, with_free_links
+from splitplan.search.replanning import quick_layout
 from splitplan.search.search import Depth, best_layout
 from splitplan.search.shares import useful_order
 from splitplan.search.streams import StreamSearch
@@ -124,19 +124,15 @@ class Adviser:
         mended = _one_frame(fewer, quick_layout(fewer, [seed], Depth.SEEDS))
         return [least] if mended.latency_s <= _MAY_GO * self._own.latency_s else []
 
-    def _links_cost(self) -> bool:
-        if self._goal.streams:
-            return self._count > 1
-        free = self._simulator.on(with_free_links(self._simulator.cluster))
-        free_s = free.run(free_layout(self._simulator, self._layout)).latency_s
-        return self._own.latency_s - free_s >= _COSTLY_LINK * self._own.latency_s
+    def _all_busy(self) -> bool:
+        return all(device.compute_s for device in self._plan.devices[1:])
 
     def _helper_to_copy(self) -> int | None:
         """The most useful device after the leader, unless some are idle or there are plenty."""
         helper = useful_order(self._simulator)[min(1, self._count - 1)]
         speeds = 1 / self._simulator.whole_s
-        all_busy = all(device.compute_s for device in self._plan.devices[1:])
-        return helper if all_busy and speeds[helper] >= _NOTABLE_BOARD * speeds.sum() else None
+        notable = speeds[helper] >= _NOTABLE_BOARD * speeds.sum()
+        return helper if notable and self._all_busy() else None
 
     def _trials(self) -> Iterator[tuple[Change | None, Callable[[Change], _Figures]]]:
         """The changes that may help, each with the way to plan it."""
@@ -144,9 +140,11 @@ class Adviser:
         if plan.strategy not in ("best", None):
             yield changes.best_strategy(), self._afresh
             return
-        if self._links_cost():
+        bandwidth, latency = (plan.losses_s[c] * plan.fps for c in (BANDWIDTH, LINK_LATENCY))
+        # Where both are bad, neither costs anything alone, and devices stand idle.
+        if bandwidth + latency >= _COSTLY_LINK or not self._all_busy():
             yield changes.faster_link(), self._afresh
-        if plan.losses_s[BANDWIDTH] * plan.fps >= _COSTLY_LINK:
+        if bandwidth >= _COSTLY_LINK:
             yield changes.wire(), self._afresh
             yield changes.image(self._simulator.graph), self._with_pictures
         if any(map(_is_nearly_full, plan.devices)):
