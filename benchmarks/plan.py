@@ -19,7 +19,8 @@ onnx.save(builtin.build("deep"), {!r})
 
 
 def plan(model, count, *extra):
-    return splitplan(f"plan {LINKS} --devices {','.join(['Pi4B-ncnn'] * count)}", model, *extra)
+    devices = ",".join(["Pi4B-ncnn"] * count)
+    return splitplan(f"plan {LINKS} --no-advice --devices {devices}", model, *extra)
 
 
 paths = sorted(Path(sys.argv[1]).glob("*.onnx")) if sys.argv[1:] else []
@@ -29,6 +30,9 @@ targets["ViT-B on 4"] = "[target 6x]"
 with tempfile.TemporaryDirectory() as folder:
     subprocess.run(python(DEEP.format(f"{folder}/deep.onnx")), check=True)
     commands = {f"ResNet-50 on {count}": plan("resnet50", count) for count in (4, 16, 64)}
+    commands["At 30 Mbit/s on 4"] = plan("resnet50", 4, "--bandwidth", "30Mbit")
+    for name in list(commands):
+        commands[f"{name}, with advice"] = [*commands[name], "--advice"]
     commands["A stream on 16"] = plan("resnet50", 16, "--objective", "throughput")
     commands["A capped stream on 16"] = [*commands["A stream on 16"], "--max-latency", "200ms"]
     commands["ten times the nodes on 4"] = plan(f"{folder}/deep.onnx", 4)

@@ -146,14 +146,15 @@ class Summary:
         remark = f"One frame at a time, that is {self.fps:.3g} frames a second{energy}."
         rival = self.baselines[-1]
         if rival.fits_memory and rival.fps >= WORTHWHILE_SPEEDUP * self.fps:
-            remark += f" Whole frames on each device would give {rival.fps:.3g}: see --objective."
+            remark += f" With --objective throughput, whole frames would give {rival.fps:.3g}."
         return remark
 
     def headline(self) -> str:
         if self.streams:
             gain = f"{self.fps / self.baselines[0].fps:.2f}× the best single device"
             latency = format_duration(self.loaded_latency_s)
-            return f"Predicted {self.fps:.3g} frames a second, {gain}; each takes {latency}."
+            rate = f"Predicted {self.fps:.3g} frames a second, {gain}"
+            return f"{rate}; at that rate each takes {latency}."
         gap = (
             f", {self.latency_s / self.lower_bound_s - 1:.0%} above the bound"
             if self.lower_bound_s
