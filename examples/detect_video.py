@@ -1,5 +1,6 @@
 """A video to boxes, on two ranks: detect_video.py DETR.onnx VIDEO"""
 
+import itertools
 import sys
 
 import av
@@ -15,10 +16,11 @@ plan = splitplan.plan(
 *_, height, width = next(iter(plan.input_shapes.values()))
 
 with av.open(video) as container, splitplan.Runner(plan) as runner:
-    source = container.streams.video[0]
-    fitting = runner.fitting(source.width, source.height)
-    frames = (frame.to_ndarray(format="rgb24") for frame in container.decode(source))
-    for number, outputs in enumerate(runner.stream(frames)):
+    decoded = container.decode(video=0)
+    frames = (np.rot90(frame.to_ndarray(format="rgb24"), frame.rotation // 90) for frame in decoded)
+    first = next(frames)
+    fitting = runner.fitting(first.shape[1], first.shape[0])
+    for number, outputs in enumerate(runner.stream(itertools.chain([first], frames))):
         logits, boxes = (values[0] for values in outputs.values())
         scores = np.exp(logits) / np.exp(logits).sum(-1, keepdims=True)
         scores = scores[:, :-1]  # the last class is "nothing"

@@ -6,6 +6,7 @@ import sys
 import tracemalloc
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
@@ -228,6 +229,92 @@ def test_exchanged_outputs(other):
         result = against_model(path) if other == "model" else splitplan.compare_dumps(path, "cpu")
         hints = [str(tensor.comparison.hints) for tensor in result.tensors]
         assert ["exchanged" in hint for hint in hints] == [exchanged] * 2
+
+
+@pytest.mark.parametrize("content", ["", "1 2 3 4\n"])
+def test_a_bad_text_dump_is_no_side_file(cli, content):
+    net = small_cnn()
+    tensors = every_tensor(saved(net), net.feeds)
+    dump({"t0": tensors["t0"]}, "dumps", suffix=".npy")
+    dump({name: tensors[name] for name in ("t0", "t1")}, "reference", suffix=".npy")
+    Path("dumps/t0.txt").write_text("A note on the dump beside it")
+    Path("dumps/t1.txt").write_text(content)
+    for other in ("net.onnx --input x.npy", "reference"):
+        done = cli(f"compare dumps {other}", code=2)
+        assert "t1.txt" in done.stderr and "side files: t0.txt" in done.stdout
+
+
+def test_a_raw_frame_beside_channels_last_dumps_needs_its_layout(cli):
+    net = small_cnn()
+    dump({"t0": every_tensor(saved(net), net.feeds)["t0"].transpose(0, 2, 3, 1)}, "dumps")
+    net.feeds["x"].tofile("first.raw")
+    net.feeds["x"].transpose(0, 2, 3, 1).tofile("last.raw")
+    line = "compare dumps net.onnx --layout NHWC --isolate --input"
+    assert "--input-layout" in cli.error(f"{line} last.raw")
+    assert cli.json(f"{line} last.raw --input-layout nhwc")["culprits"] == []
+    assert cli.json(f"{line} first.raw --input-layout NCHW")["culprits"] == []
+
+
+def as_bfloat16(values):
+    return values.astype(ml_dtypes.bfloat16).astype(np.float32)
+
+
+def as_int16(values):
+    return np.round(values / np.abs(values).max() * 32767).astype(np.int16)
+
+
+@pytest.mark.parametrize(
+    ("stored", "broken"), [(as_bfloat16, False), (as_bfloat16, True), (as_int16, False)]
+)
+def test_sixteen_bit_dumps(stored, broken):
+    net = residual_net()
+    model, faulty = saved(net), net.model()
+    if broken:
+        faulty.graph.node[4].input[1] = faulty.graph.node[2].input[1]
+    tensors = every_tensor(faulty, net.feeds)
+    dump({name: stored(tensors[name]) for name in layers_of(model)}, "dumps", np.float32, ".npy")
+    assert against_model(isolate=True).culprits == ["t4"] * broken
+
+
+def test_indices_that_were_dumped_as_floats():
+    net = Net((1, 8, 6, 6))
+    name = net.add("ArgMax", axis=1)
+    dump({name: every_tensor(saved(net), net.feeds)[name].astype(np.float32)}, "dumps", np.float32)
+    assert against_model().passed
+
+
+@pytest.mark.parametrize("limits", [(), (0, 0.5)])
+@pytest.mark.parametrize("gain", [1, 0.9])
+def test_a_dump_after_a_fused_activation_may_have_the_layers_name(limits, gain):
+    net = Net((1, 3, 16, 16))
+    fused = net.conv(8)
+    operands = [net.constant(np.float32(limit)) for limit in limits]
+    after, last = net.add("Clip" if limits else "Relu", *operands), net.conv(8)
+    tensors = every_tensor(saved(net), net.feeds)
+    dump({fused: gain * tensors[after]} | ({last: tensors[last]} if gain == 1 else {}), "dumps")
+    result = against_model(isolate=True)
+    assert result.culprits == [fused] * (gain != 1)
+    assert "after the activation" in result.tensors[0].comparison.notes[-1]
+
+
+@pytest.mark.parametrize(
+    ("files", "tensors"),
+    [
+        (["output0.bin", "output1.bin"], {"a": "output0.bin", "b": "output1.bin"}),
+        (["output1.bin", "output2.bin"], {"a": "output1.bin", "b": "output2.bin"}),
+        (["a.raw", "_added_Cast_output_0.raw"], {"a": "a.raw"}),
+    ],
+)
+def test_outputs_by_number(files, tensors):
+    assert match(files, Names(["a", "b"], {}, ["a", "b"])).files == tensors
+
+
+def test_an_onnx_tensor_is_known_by_its_own_name():
+    net = Net((1, 4, 6, 6))
+    first, second = net.add("Abs"), net.add("Neg")
+    tensors = every_tensor(saved(net, first, second), net.feeds)
+    onnx.save_tensor(onnx.numpy_helper.from_array(tensors[second], second), "output_0.pb")
+    assert splitplan.compare_files("output_0.pb", "net.onnx", input="x.npy").passed
 
 
 def test_flags_that_do_not_go_together(cli):

@@ -121,6 +121,21 @@ def test_an_activation_on_one_side_only(logits, applied, words):
     assert words in theirs and "only REFERENCE" in theirs
 
 
+@pytest.mark.parametrize("classes", [10, 1000])
+def test_a_softmax_shows_through_an_npus_errors(classes):
+    rng = np.random.default_rng(0)
+    logits = rng.normal(0, 3, (1, classes)).astype("f4")
+    scores = softmax(logits + rng.normal(0, 0.1, logits.shape), 1).astype("f4")
+    assert "softmax" in compare_arrays(scores, logits).hints[0]
+    assert "softmax" in compare_arrays(logits, scores).hints[0]
+    stored = np.round(scores * 255).astype(np.uint8)
+    assert "softmax" in compare_arrays(stored, logits, scale=1 / 255).hints[0]
+
+
+def test_declared_floats_are_not_taken_for_scaled_whole_numbers():
+    assert not compare_arrays(np.exp(LOGITS), LOGITS).hints
+
+
 @pytest.mark.parametrize("seed", range(8))
 def test_no_hint_where_it_would_not_explain(seed):
     other = (3 * np.random.default_rng(seed + 1).standard_normal(LOGITS.shape)).astype("f4")

@@ -13,7 +13,7 @@ from PIL import Image
 from ranks import needs_linux
 
 import splitplan
-from splitplan.frames.video import Newest
+from splitplan.frames.video import Newest, decoded_frames
 from splitplan.tensors.pictures import decoded, fitted, fitting_of
 
 pytestmark = needs_linux
@@ -66,6 +66,9 @@ def test_a_damaged_picture_is_named_and_the_others_are_kept(cli, plan):
     assert "a.jpg is a damaged picture" in cli.error("run plan.json --input in --output out")
     assert sorted(file.name for file in Path("out").iterdir()) == ["b.npy", "c.npy"]
     assert_outputs("out/b.npy", PIXELS)
+    result = cli.json("run plan.json --input in --junit run.xml", code=2)
+    assert [fit["source"] for fit in result["fits"]] == ["b.PNG", "c.JPG"] and not result["passed"]
+    assert "a.jpg is a damaged picture" in Path("run.xml").read_text()
     Path("in/a.jpg").unlink()
     assert "worst of 2 frames" in cli.json("verify plan.json --input in")["notes"][0]
 
@@ -78,6 +81,45 @@ def test_a_video_loses_no_frame(cli, plan):
     for number, pixels in enumerate(read_video("./a:clip.MP4")):
         assert_outputs(f"out/{number:06}.npy", pixels)
     assert cli.json("verify plan.json --input a:clip.MP4 --frames 2")["passed"]
+
+
+@pytest.mark.parametrize("suffix", [".mkv", ".avi"])
+def test_a_video_that_breaks_off_says_so(suffix):
+    write_video(path := Path("clip" + suffix), (np.roll(PIXELS, step, 1) for step in range(60)))
+    assert len(list(decoded_frames(str(path)))) == 60
+    path.write_bytes(path.read_bytes()[: path.stat().st_size * 2 // 3])
+    with pytest.raises(splitplan.InputError, match=r"after \d+ frames"):
+        list(decoded_frames(str(path)))
+
+
+def test_what_is_left_out_or_left_over_is_named(cli, plan):
+    Path("in").mkdir()
+    picture = Image.fromarray(PIXELS)
+    picture.save("in/a.jfif", "JPEG")
+    picture.save("in/b.gif", save_all=True, append_images=[picture.rotate(90)])
+    write_video("in/c.mp4", [PIXELS] * 2)
+    Path("in/labels.txt").write_text("cat")
+    with pytest.warns(UserWarning) as caught:
+        assert splitplan.run("plan.json", "in").frames == 2
+    said = " ".join(str(warning.message) for warning in caught)
+    assert "such as c.mp4: 1 in all" in said and "b.gif has several frames" in said
+    Path("in/000007.npy").touch()
+    Path("in/c.mp4").rename("c.mp4")
+    with pytest.warns(UserWarning, match="already holds 1 numbered"):
+        splitplan.run("plan.json", "c.mp4", "in")
+
+
+def test_pillows_own_pictures(plan):
+    palette = Image.fromarray(PIXELS).quantize()
+    with splitplan.Runner("plan.json") as runner:
+        np.save("y.npy", *runner.infer(palette).values())
+        with pytest.raises(splitplan.InputError, match="holds floats"):
+            runner.infer(palette.convert("F"))
+        with pytest.raises(splitplan.InputError, match="without scores"):
+            runner.fitting(64, 48).to_picture([[0, 0, 8, 8, 0.9, 3]])
+        with pytest.raises(splitplan.InputError, match="stream takes frames"):
+            runner.stream("clip.mp4")
+    assert_outputs("y.npy", np.asarray(palette.convert("RGB")))
 
 
 def test_what_cannot_be_run_says_why(cli, plan):

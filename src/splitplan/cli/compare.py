@@ -59,6 +59,7 @@ def _files_read(paths: tuple[str, str], options: dict[str, Any]) -> list[Any]:
 @click.argument("reference")
 @click.option("--input", metavar="FILE", help="The NPU's frame, where REFERENCE is a model.")
 @common.input_shape_option
+@click.option("--input-layout", metavar="NCHW|NHWC", help="Of that frame.  [default: the model's]")
 @click.option("--isolate", is_flag=True, help="Judge each layer on ACTUAL's own inputs.")
 @click.option("--shape", metavar="NxCxHxW", help="The logical shape, whatever the layouts.")
 @_encoding_options

@@ -68,7 +68,8 @@ def command(
     runner = Runner(plan, **options)
     refuse_overwrite([output, *views], [source])  # no file in a folder of frames
     with _ending_in_order(), common.progress_bar("Running") as progress:
-        result = run_batch(runner, Batch(source, output, repeat, frames, gates, views), progress)
+        batch = Batch(source, output, repeat, frames, gates, views)
+        result, failure = run_batch(runner, batch, progress)
     timelines = {"Measured": result.timeline, "Predicted": runner.plan.timeline}
     if report:
         from splitplan.report.page import run_page
@@ -82,7 +83,9 @@ def command(
         write_file(junit, junit_xml("run", [gated(plan, result.misses, headline(result))]))
     if as_json:
         common.print_json(result)
-    else:
+    if failure:
+        raise failure
+    if not as_json:
         show_run(result, runner.plan.published_models)
     if result.misses:
         click.echo(" ".join(result.misses), err=True)

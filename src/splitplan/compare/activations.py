@@ -12,6 +12,9 @@ from splitplan.tensors.tensor import Box, Tensor
 _LONGEST_AXIS = 2**20
 _SAMPLE_CELLS = 2**14
 _ALIKE = 0.02
+_MAGNIFIED = 0.3
+_LEAST_SUM, _MOST_SUM = 0.5, 1.1
+"""Eight bits round the many small shares down to nothing."""
 
 
 def _sigmoid(values: Array) -> Array:
@@ -60,12 +63,22 @@ def _rows(scores: Tensor, logits: Tensor, shape: Shape) -> Iterator[tuple[int, A
             yield named, ours, theirs
 
 
+def _is_softmax_of(scores: Array, logits: Array) -> bool:
+    """A softmax magnifies an NPU's errors, so rows that add up to one may be further off."""
+    expected, sums = _softmax(logits), scores.sum(-1)
+    if follows(scores.ravel(), expected.ravel()):
+        return True
+    are_shares = scores.min() >= 0 and sums.min() > _LEAST_SUM and sums.max() < _MOST_SUM
+    variation = np.linalg.norm(expected - expected.mean())
+    return bool(are_shares and np.linalg.norm(scores - expected) < _MAGNIFIED * variation)
+
+
 def _applied(scores: Tensor, logits: Tensor, shape: Shape) -> str | None:
     boxes = sample_boxes(scores)
     if found := _sigmoid_extent(sample(scores, boxes), sample(logits, boxes)):
         return found
     for axis, ours, theirs in _rows(scores, logits, shape):
-        if follows(ours.ravel(), _softmax(theirs).ravel()):
+        if _is_softmax_of(ours, theirs):
             return f"a softmax along axis {axis}"
     return None
 

@@ -86,6 +86,8 @@ def _best_reading(actual: Tensor, reference: Tensor) -> Changes | None:
     for changes, values in readings:
         if changes and len(expected) < FEW_VALUES:
             break  # too few values to tell two causes at once from chance
+        if "dtype" in changes and actual.storage.dtype is not None and "float" in actual.dtype:
+            continue  # a float's bits, as a whole number, are about its logarithm
         for scale, zero_point in _rescalings(values, expected):
             if explains((values - zero_point) * scale, expected):
                 if scale != 1:

@@ -14,7 +14,7 @@ from splitplan.compare.verdict import Comparison
 from splitplan.errors import InputError
 from splitplan.files import PathLike
 from splitplan.progress import Progress
-from splitplan.tensors.archive import contents
+from splitplan.tensors.archive import Contents, contents
 
 _ASCEND_DEVICE = re.compile(r"[^.]+\.(?P<middle>.+\.\d+)\.(?P<time>\d+)\.output\.(?P<index>\d+)")
 _ASCEND_REFERENCE = re.compile(r"(?P<name>.+)\.(?P<index>\d+)\.(?P<time>\d+)")
@@ -139,13 +139,23 @@ def summed_up(results: list[TensorResult], exchanges: Exchanges) -> DumpComparis
     return DumpComparison(first is None, first, tensors)
 
 
+def _with_dumps_among_notes(own: Contents, other: Contents) -> Contents:
+    """Those that are named for a tensor of the other side which has no partner."""
+    if not own.notes:
+        return own
+    lone = other.tensors.keys() - pair_names(list(other.tensors), list(own.tensors)).keys()
+    return own.with_dumps(pair_names(list(own.notes), sorted(lone)))
+
+
 def compare_two_collections(
     actual: PathLike, reference: PathLike, progress: Progress | None, options: dict[str, Any]
 ) -> DumpComparison:
     settings, exchanges = Settings.parse(**options), Exchanges()
     results: list[TensorResult] = []
     with ExitStack() as stack:
-        (ours, our_rest), (theirs, their_rest) = contents(actual, stack), contents(reference, stack)
+        first, second = contents(actual, stack), contents(reference, stack)
+        ours, our_rest, _ = _with_dumps_among_notes(first, second)
+        theirs, their_rest, _ = _with_dumps_among_notes(second, first)
         pairs = pair_names(_in_run_order(ours), _in_run_order(theirs))
         if not pairs:
             raise InputError(

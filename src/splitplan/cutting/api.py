@@ -33,7 +33,8 @@ def _labelled(given: FrameLike, ports: Ports, limit: int | None) -> Iterator[tup
         return
     entries = itertools.islice(source, limit or (_VIDEO_FRAMES if source.is_video else None))
     yield from ((entry.label, entry.frame) for entry in entries)
-    source.raise_errors()
+    if failure := source.failure():
+        raise failure
 
 
 def verify(

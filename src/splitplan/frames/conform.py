@@ -18,7 +18,7 @@ from splitplan.frames.ports import Port, Ports
 from splitplan.schedule.picture import PREFIX as PICTURE
 from splitplan.tensors.archive import Opener, is_collection, members
 from splitplan.tensors.encoding import Encoding
-from splitplan.tensors.pictures import Fitting, decoded, fitted, fitting_of, is_picture
+from splitplan.tensors.pictures import Fitting, decoded, fitted, fitting_of, is_picture, upright
 from splitplan.tensors.storage import Storage, from_path
 from splitplan.units import format_shape, format_size
 
@@ -128,7 +128,8 @@ def _from_file(path: PathLike, ports: Ports) -> Frame:
     if is_picture(path) and ports.picture:
         return {_only_input(ports, str(path)): decoded(path)}
     if is_picture(path) and (found := identify_path(path)):
-        raise InputError(mismatch(path, found, "a tensor", "Plan with --image to run pictures."))
+        advice = "Save the model's input as .npy. A plan made with --image runs pictures."
+        raise InputError(mismatch(path, found, "a tensor", advice))
     with ExitStack() as stack:
         return {
             name: _read(opener(stack), ports.inputs[name], ports, str(path))
@@ -136,14 +137,20 @@ def _from_file(path: PathLike, ports: Ports) -> Frame:
         }
 
 
+def _as_array(values: Any, ports: Ports, origin: str) -> NDArray[Any]:
+    if ports.picture and hasattr(values, "getexif"):  # Pillow's, which may hold a palette's indices
+        return upright(values, origin)
+    try:
+        return np.asarray(values)
+    except ValueError as error:
+        raise InputError(f"{origin} is not an array: {error}") from None
+
+
 def _from_values(given: ArrayLike | Mapping[str, ArrayLike], ports: Ports, origin: str) -> Frame:
     named = given if isinstance(given, Mapping) else {_only_input(ports, origin): given}
     named = _renamed(named, ports)
     _check_names(named, ports, origin)
-    try:
-        return {name: np.asarray(values) for name, values in named.items()}
-    except ValueError as error:
-        raise InputError(f"{origin} is not an array: {error}") from None
+    return {name: _as_array(values, ports, origin) for name, values in named.items()}
 
 
 def _as_strings(values: NDArray[Any], tensor: Port, origin: str) -> NDArray[Any]:

@@ -1,6 +1,8 @@
 """What `--input` names: one frame, a folder of them, a video or a camera."""
 
 import itertools
+import mimetypes
+import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -27,12 +29,26 @@ class Entry(NamedTuple):
     frame: Frame
 
 
+def _warn_of_other_media(folder: Path, others: list[Path]) -> None:
+    def is_media(file: Path) -> bool:
+        kind = mimetypes.guess_type(f"file{file.suffix}")[0] or ""
+        return kind.startswith(("image/", "video/"))
+
+    if media := list(filter(is_media, others)):
+        warnings.warn(
+            f"{folder} has pictures or videos that are not run, such as {media[0].name}: "
+            f"{len(media):,} in all.",
+            stacklevel=1,
+        )
+
+
 def _folder_files(folder: Path, ports: Ports) -> list[Path]:
     suffixes = _TENSOR_SUFFIXES + (pictures.SUFFIXES if ports.picture else ())
     with reading(folder):
         visible = [file for file in folder.iterdir() if not file.name.startswith(".")]
     files = [file for file in visible if file.suffix.lower() in suffixes and not file.is_dir()]
     if files:
+        _warn_of_other_media(folder, sorted(set(visible).difference(files)))
         return sorted(files, key=lambda file: natural_order(file.name))
     if any(file.suffix.lower() in pictures.SUFFIXES for file in visible):
         raise InputError(f"--input: {folder} holds pictures, which need a plan made with --image.")
@@ -111,11 +127,10 @@ class Source:
             return iter([self._lone])
         return self._from_video() if self.is_video else self._from_folder()
 
-    def raise_errors(self) -> None:
-        """Once the other frames are done."""
-        if len(self.errors) == 1:
-            raise self.errors[0]
-        if self.errors:
-            first, *others = self.errors
-            named = "".join(f"\n{error}" for error in others[:_NAMED_ERRORS])
-            raise InputError(f"{first} {len(others):,} more failed too.{named}")
+    def failure(self) -> InputError | None:
+        """One error for all the bad frames, once the others are done."""
+        if len(self.errors) < 2:
+            return next(iter(self.errors), None)
+        first, *others = self.errors
+        named = "".join(f"\n{error}" for error in others[:_NAMED_ERRORS])
+        return InputError(f"{first} {len(others):,} more failed too.{named}")

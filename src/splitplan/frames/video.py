@@ -16,6 +16,7 @@ SUFFIXES = (".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".
 BARE_SUFFIXES = (".h264", ".h265", ".mjpeg", ".mjpg", ".y4m", ".nut")
 _STREAM = re.compile(r"(rtsps?|rtmp|https?|tcp|udp|srt)://", re.IGNORECASE)
 _PATIENCE_S = 10.0
+_MICROSECONDS = 1e6
 
 Pixels = NDArray[np.uint8]
 
@@ -47,6 +48,23 @@ def _opened(name: str) -> Any:
     return av.open(f"file:{name}", options={"protocol_whitelist": "file"})
 
 
+def _whole(container: Any, name: str) -> Iterator[Any]:
+    """FFmpeg ends a truncated Matroska file without an error, so its stated length is checked."""
+    video, end_s, count = container.streams.video[0], 0.0, 0
+    for packet in container.demux():
+        if packet.pts is not None:
+            end_s = max(end_s, float((packet.pts + (packet.duration or 0)) * packet.time_base))
+        if packet.stream.index == video.index:
+            frames = packet.decode()
+            count += len(frames)
+            yield from frames
+    stated_s = (container.duration or 0) / _MICROSECONDS
+    if "matroska" in container.format.name and count and stated_s > end_s * (1 + 2 / count):
+        raise InputError(
+            f"{name} breaks off after {count:,} frames, at {end_s:.1f} of its {stated_s:.1f} s."
+        )
+
+
 def decoded_frames(name: str) -> Iterator[Pixels]:
     """Every one, upright. Damage raises at its place."""
     import av
@@ -56,7 +74,7 @@ def decoded_frames(name: str) -> Iterator[Pixels]:
         with _opened(name) as container:
             if not container.streams.video:
                 raise InputError(f"{shown(name)} holds no video.")
-            for frame in container.decode(video=0):
+            for frame in _whole(container, shown(name)):
                 yield np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90))
                 count += 1
     except av.FFmpegError as error:

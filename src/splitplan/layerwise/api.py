@@ -22,7 +22,10 @@ def _refuse_without_input(reference: PathLike, needs_model: object) -> None:
                 f"{reference} is an ONNX model. Give the frame that the NPU had, as --input."
             )
     if needs_model:
-        raise InputError("--isolate and --input-shape need a model as REFERENCE, and its --input.")
+        raise InputError(
+            "--isolate, --input-shape and --input-layout need a model as REFERENCE, and its "
+            "--input."
+        )
 
 
 def compare_dumps(
@@ -37,10 +40,12 @@ def compare_dumps(
 ) -> DumpComparison:
     """Compare a folder or an archive with another, or with a model and its `input`.
 
-    The options are those of `compare_arrays`.
+    The options are those of `compare_arrays`, and `input_layout`.
     """
     if input is None:
-        _refuse_without_input(reference, isolate or input_shape)
+        _refuse_without_input(
+            reference, options.pop("input_layout", None) or isolate or input_shape
+        )
         return compare_two_collections(actual, reference, progress, options)
     from splitplan.layerwise.model import compare_with_model
 
@@ -58,7 +63,7 @@ def compare_files(
 ) -> Comparison:
     """Like `compare_arrays`, for a file of one tensor and another, or a model and its `input`."""
     if input is None:
-        _refuse_without_input(reference, input_shape)
+        _refuse_without_input(reference, options.pop("input_layout", None) or input_shape)
         return compare_two_files(actual, reference, progress, options)
     found = compare_dumps(actual, reference, input=input, input_shape=input_shape, **options)
     first, *others = found.tensors

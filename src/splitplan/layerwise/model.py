@@ -1,7 +1,7 @@
 """Comparing dumps with the model that they come from."""
 
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,10 +11,11 @@ from splitplan.compare.api import Settings
 from splitplan.compare.dumps import DumpComparison, summed_up
 from splitplan.errors import InputError
 from splitplan.files import PathLike
-from splitplan.frames.conform import FrameLike, make_frame
+from splitplan.frames.conform import FrameLike
 from splitplan.graph.load import load_graph
 from splitplan.graph.network import Graph
 from splitplan.graph.source import InputShape
+from splitplan.layerwise.frame import model_frame
 from splitplan.layerwise.names import Matches, Names, match
 from splitplan.layerwise.walk import Dump, Walk, worst_first
 from splitplan.progress import Progress
@@ -58,9 +59,26 @@ def _output_of_size(path: PathLike, graph: Graph, outputs: list[str], encoding: 
     return fitting[0]
 
 
+def _stored_name(found: Contents, file: str) -> str:
+    if not file.lower().endswith(".pb"):
+        return ""
+    with ExitStack() as stack, suppress(InputError):  # comparing it says what is wrong
+        return found.tensors[file](stack).tensor_name
+    return ""
+
+
+def _with_dumps_among_notes(found: Contents, names: Names) -> Contents:
+    """Those that are named for a tensor which has no other dump."""
+    if not found.notes:
+        return found
+    taken = match(list(found.tensors), names).files
+    named = match(list(found.notes), names).files
+    return found.with_dumps([file for tensor, file in named.items() if tensor not in taken])
+
+
 def _matched(actual: PathLike, found: Contents, graph: Graph, encoding: Encoding) -> Matches:
     names, files = _names(graph), list(found.tensors)
-    matches = match(files, names)
+    matches = match(files, names, partial(_stored_name, found))
     if matches.files:
         return matches
     if matches.ambiguous:
@@ -111,6 +129,7 @@ def compare_with_model(
         for key in _BY_TENSOR
         if isinstance(options.get(key), str | Path) and is_collection(options[key])
     }
+    input_layout = options.pop("input_layout", None)
     settings = Settings.parse(**options)
     if settings.shape or settings.reference != Encoding():
         raise InputError("The model gives the shapes and the reference: drop --shape and --ref-*.")
@@ -118,15 +137,17 @@ def compare_with_model(
         if is_collection(actual):
             found = contents(actual, stack)
         else:
-            found = Contents({Path(actual).name: partial(open_single, actual)}, [])
+            found = Contents({Path(actual).name: partial(open_single, actual)}, [], {})
         graph, _ = load_graph(model, input_shape)
+        found = _with_dumps_among_notes(found, _names(graph))
         matches = _matched(actual, found, graph, settings.actual)
         tables = {k: _by_tensor(p, f"--{k.replace('_', '-')}", graph) for k, p in tabled.items()}
         dumps = {
             name: Dump(file, found.tensors[file], _encoding(name, settings.actual, tables))
             for name, file in matches.files.items()
         }
-        walk, results = Walk(graph, make_frame(graph.ports, frame), settings, isolate=isolate), []
+        feeds = model_frame(graph.ports, frame, input_layout, settings.actual.layout)
+        walk, results = Walk(graph, feeds, settings, isolate=isolate), []
         for result in walk.results(dumps):
             results.append(result)
             if progress:

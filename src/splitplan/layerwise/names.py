@@ -13,6 +13,9 @@ _PREFIXES = (r"", r"\d+[_.-]", r"\d+_[A-Za-z][A-Za-z0-9]*_")
 _SUFFIXES = (r"", r"_native", r"[:_]0", r"_shape(_\d+)+(_[a-z]+\d*)?", r"_out0_n[chw]{3}(_\d+)+")
 _NUMBERED_OUTPUT = re.compile(r"(?:.*[/_])?out(?:put)?[_-]?(\d+)", re.IGNORECASE)
 
+StoredName = Callable[[str], str]
+"""From a file to the tensor's name inside it, if it has one."""
+
 
 class Names(NamedTuple):
     """What a dump may be named for. `nodes` has the outputs of each.
@@ -62,8 +65,8 @@ def _undecorated(tail: str) -> Iterator[str]:
 
 
 class _Index:
-    def __init__(self, names: Names) -> None:
-        self._names = names
+    def __init__(self, names: Names, stored_name: StoredName) -> None:
+        self._names, self._stored_name = names, stored_name
         self._tensors = [self._by(spell, [*names.tensors, *names.others]) for spell in _SPELLINGS]
         self._nodes = [self._by(spell, list(names.nodes)) for spell in _SPELLINGS]
 
@@ -97,18 +100,29 @@ class _Index:
         ]
         for tail in tails:
             yield [name for word in _undecorated(tail) for name in self._named(word)]
-        if numbered := _NUMBERED_OUTPUT.fullmatch(tails[-1]):
-            yield list(self._names.outputs[int(numbered[1]) :][:1])
+        if stored := self._stored_name(file):
+            yield self._named(stored)
 
     def tensors_for(self, file: str) -> list[str]:
         return list(dict.fromkeys(next(filter(None, self._readings(file)), [])))
 
 
-def match(files: Sequence[str], names: Names) -> Matches:
+def _by_number(files: Sequence[str], outputs: Sequence[str]) -> dict[str, str]:
+    """Most tools count outputs from zero. One that counts from one has a number past the end."""
+    found = {file: _NUMBERED_OUTPUT.fullmatch(_tails(file)[-1]) for file in files}
+    numbers = {file: int(numbered[1]) for file, numbered in found.items() if numbered}
+    first = int(len(outputs) in numbers.values() and 0 not in numbers.values())
+    return {file: outputs[n - first] for file, n in numbers.items() if n - first < len(outputs)}
+
+
+def match(files: Sequence[str], names: Names, stored_name: StoredName = lambda _: "") -> Matches:
     """A file that could be two tensors is left out, and so are two files that could be one."""
-    index, claims, ambiguous = _Index(names), defaultdict(list), []
-    for file in files:
-        tensors = index.tensors_for(file)
+    index, claims, ambiguous = _Index(names, stored_name), defaultdict(list), []
+    readings = {file: index.tensors_for(file) for file in files}
+    named = {tensor for tensors in readings.values() for tensor in tensors}
+    numbered = _by_number([file for file in files if not readings[file]], names.outputs)
+    readings |= {file: [output] for file, output in numbered.items() if output not in named}
+    for file, tensors in readings.items():
         if all(tensor in names.others for tensor in tensors):
             continue
         if len(tensors) == 1:

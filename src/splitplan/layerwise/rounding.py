@@ -48,12 +48,17 @@ def _grid_step(values: Array) -> float:
     return 0.0
 
 
+def _fits_bfloat16(values: Array) -> bool:
+    """NumPy has no such type, so its values are mostly saved as float32."""
+    return values.dtype == np.float32 and not np.any(values.view(np.uint32) & 0xFFFF)
+
+
 def steps_of(values: Array, stored: str, scale: Array | float) -> Array:
     """The distance from each value to the next that the dump could hold.
 
     An NPU computes in 16 bits at best, whatever it dumps. `scale` is that of stored whole numbers.
     """
-    relative = _BF16_STEP if stored == "bfloat16" else _FP16_STEP
+    relative = _BF16_STEP if stored == "bfloat16" or _fits_bfloat16(values) else _FP16_STEP
     floating = np.nan_to_num(np.abs(values, dtype=np.float32), posinf=0) * np.float32(relative)
     whole = np.abs(scale) if "int" in stored else _grid_step(values)
     return np.asarray(np.maximum(floating, np.maximum(whole, _FP16_LEAST_STEP, dtype=np.float32)))

@@ -19,10 +19,14 @@ from splitplan.engine import Feeds
 from splitplan.errors import InputError
 from splitplan.graph.network import Graph
 from splitplan.layerwise import rounding
-from splitplan.layerwise.reading import paired
+from splitplan.layerwise.fusion import clamp_after
+from splitplan.layerwise.reading import distance, paired
 from splitplan.layerwise.stretches import run_stretch, stretches
 from splitplan.tensors.archive import Opener
 from splitplan.tensors.encoding import Encoding
+from splitplan.tensors.storage import Storage
+
+_CLEARLY_NEARER = 0.5
 
 
 class Dump(NamedTuple):
@@ -75,10 +79,25 @@ class Walk:
                 for name in state.keys() - stretch.alive:
                     del state[name]
 
+    def _paired(self, name: str, storage: Storage, encoding: Encoding) -> Pair:
+        """With the model's tensor clamped, if the dump is nearer to that."""
+        sides = paired(storage, encoding, name, self._live[name])
+        if not (limits := clamp_after(self._graph, name)):
+            return sides
+        clamped = self._live[name].clip(*limits).astype(self._live[name].dtype, copy=False)
+        fused = paired(storage, encoding, name, clamped)
+        if distance(fused) >= _CLEARLY_NEARER * distance(sides):
+            return sides
+        self._live[name] = clamped
+        if self._by_rounding:
+            self._twins[name] = self._twins[name].clip(*limits).astype(clamped.dtype)
+        note = f"{storage.name} was judged as taken after the activation that follows {name}."
+        return fused._replace(notes=[*fused.notes, note])
+
     def _judged(self, name: str, dump: Dump) -> TensorResult:
         try:
             with ExitStack() as stack, np.errstate(all="ignore"):
-                sides = paired(dump.open(stack), dump.encoding, name, self._live[name])
+                sides = self._paired(name, dump.open(stack), dump.encoding)
                 result = compare_pair(sides, self._settings, explain=not self._by_rounding)
                 if self._isolate:
                     result = self._isolated(name, sides, result)

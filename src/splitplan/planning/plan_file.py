@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import warnings
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -13,7 +12,7 @@ import msgspec
 from splitplan.errors import InputError
 from splitplan.files import PathLike, read_text, write_file
 from splitplan.formats import Format
-from splitplan.graph.fingerprint import fingerprint, first_difference
+from splitplan.graph.fingerprint import fingerprint
 from splitplan.graph.network import Graph
 from splitplan.graph.picture import model_input_shapes
 from splitplan.graph.resolve import resolve
@@ -67,7 +66,7 @@ class _LaneEntry(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True)
     in_flight: _InFlight = 1
 
 
-class _PlanEntry(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
+class PlanEntry(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
     """The first lane stands at the top, where format 1 has its only one."""
 
     format: int
@@ -169,7 +168,7 @@ def save_blueprint(blueprint: Blueprint, path: PathLike) -> None:
         model = msgspec.structs.replace(
             model, path=f"./{relative}" if is_builtin(relative) else relative
         )
-    entry = _PlanEntry(
+    entry = PlanEntry(
         _oldest_format(blueprint),
         model,
         blueprint.cluster,
@@ -190,7 +189,9 @@ def save_blueprint(blueprint: Blueprint, path: PathLike) -> None:
     write_file(path, one_line_numbers + "\n")
 
 
-def _parse(path: PathLike) -> _PlanEntry:
+def parse_plan(path: PathLike) -> PlanEntry:
+    if Path(path).is_dir():
+        raise InputError(f"{path} is a folder. Give the plan's file; only run takes an export.")
     text = read_text(path, _MAX_FILE_BYTES, "a plan", own=(Format.PLAN, Format.JSON))
     try:
         content: Any = msgspec.json.decode(text)
@@ -199,7 +200,7 @@ def _parse(path: PathLike) -> _PlanEntry:
             raise InputError(f"{path} is not a plan. Write one with splitplan plan -o.")
         if version not in FORMAT_VERSIONS:
             raise InputError(f"{path} has format {version!r}; this release reads 1 and 2.")
-        return msgspec.convert(content, _PlanEntry)
+        return msgspec.convert(content, PlanEntry)
     except (msgspec.DecodeError, RecursionError) as error:
         raise InputError(f"{path} is not a valid plan: {error}. Plan again.") from None
 
@@ -221,7 +222,7 @@ def _stage(item: _StageEntry, start: int, stop: int, workload: Workload) -> Stag
 
 
 def _layout(
-    entry: _PlanEntry | _LaneEntry, cluster: Cluster, workload: Workload, path: PathLike
+    entry: PlanEntry | _LaneEntry, cluster: Cluster, workload: Workload, path: PathLike
 ) -> Layout:
     names, nodes = [device.name for device in cluster.devices], workload.graph.nodes
     if sorted(entry.order) != sorted(names):
@@ -256,62 +257,41 @@ def _layout(
     return Layout(tuple(stages), order, entry.via_leader)
 
 
-def _shapes(model: ModelEntry) -> dict[str, tuple[int, ...]]:
+def planned_shapes(model: ModelEntry) -> dict[str, tuple[int, ...]]:
     return {name: dims for name, dims in model.input_shapes.items() if dims}
 
 
-def _graph(source: Source, model: ModelEntry, path: PathLike) -> Graph:
+def planned_graph(source: Source, model: ModelEntry, path: PathLike) -> Graph:
     try:
-        return resolve(source, parse_input_shapes(_shapes(model)), model.picture)
+        return resolve(source, parse_input_shapes(planned_shapes(model)), model.picture)
     except InputError as error:
         raise InputError(f"{path}: its input_shapes do not suit the model. {error}") from None
 
 
-def _own_model(entry: _PlanEntry, path: PathLike) -> tuple[ModelEntry, Graph]:
+def own_model(entry: PlanEntry, path: PathLike) -> tuple[ModelEntry, Graph]:
     model = msgspec.structs.replace(
         entry.model, path=anchored(entry.model.path, Path(path).resolve().parent)
     )
     if (file := model_file(model.path)) and not Path(file).is_file():
         raise InputError(f"{path} names the model {file}, which is not there. Move them together.")
-    source = open_source(model.path, _shapes(model))
+    source = open_source(model.path, planned_shapes(model))
     weights = model.weights_sha256 and source.weights_sha256()
     if source.sha256 != model.sha256 or weights not in (None, model.weights_sha256):
         raise InputError(
             f"{model.path} has changed since {path} was planned. Plan again, with --like if only "
             "its weights are new."
         )
-    return model, _graph(source, model, path)
+    return model, planned_graph(source, model, path)
 
 
-def _blueprint(entry: _PlanEntry, model: ModelEntry, graph: Graph, path: PathLike) -> Blueprint:
+def blueprint_from(entry: PlanEntry, model: ModelEntry, graph: Graph, path: PathLike) -> Blueprint:
     check_cluster(entry.cluster, str(path))
     workload = Workload(graph, reorder=entry.format > 1)
-    parts: list[_PlanEntry | _LaneEntry] = [entry, *entry.other_lanes]
+    parts: list[PlanEntry | _LaneEntry] = [entry, *entry.other_lanes]
     lanes = (Lane(_layout(part, entry.cluster, workload, path), part.in_flight) for part in parts)
     return Blueprint(model, workload, entry.cluster, tuple(lanes), entry.goal or Goal())
 
 
 def load_blueprint(path: PathLike) -> Blueprint:
-    entry = _parse(path)
-    return _blueprint(entry, *_own_model(entry, path), path)
-
-
-def _earlier_fingerprint(entry: _PlanEntry, path: PathLike) -> str | None:
-    try:
-        return entry.model.graph or fingerprint(_own_model(entry, path)[1])
-    except InputError:
-        message = (
-            f"{path} has no fingerprint and its model is gone, so only its stages are checked."
-        )
-        warnings.warn(message, stacklevel=1)
-        return None
-
-
-def load_blueprint_for(model: PathLike, path: PathLike) -> Blueprint:
-    """The plan at `path`, for a model that has its graph and other weights."""
-    entry = _parse(path)
-    source = open_source(model, _shapes(entry.model))
-    graph, earlier = _graph(source, entry.model, path), _earlier_fingerprint(entry, path)
-    if difference := earlier and first_difference(graph, earlier):
-        raise InputError(f"{model} has another graph than {path}: {difference}. Plan afresh.")
-    return _blueprint(entry, model_entry(model, source, graph), graph, path)
+    entry = parse_plan(path)
+    return blueprint_from(entry, *own_model(entry, path), path)

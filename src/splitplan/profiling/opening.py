@@ -13,7 +13,7 @@ from splitplan.errors import InputError
 from splitplan.files import PathLike, reading, require_text
 from splitplan.formats import Format
 
-_SUFFIXES = (".csv", ".tsv", ".txt", ".log", ".json", ".jsonl", ".ndjson")
+_SUFFIXES = (".csv", ".tsv", ".txt", ".log", ".out", ".json", ".jsonl", ".ndjson")
 # A date above a table's header looks like a latency model's first line.
 _OWN_FORMATS = (Format.JSON, Format.TRACE, Format.LATENCY_MODEL)
 _HEAD_CHARACTERS = 2**20

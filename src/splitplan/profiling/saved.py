@@ -138,12 +138,16 @@ def _from_json_lines(file: IO[str], name: str) -> Iterator[Record]:
 
 
 def _files(path: Path) -> list[Path]:
-    """A folder stands for the slices of one large msprof export."""
+    """A folder stands for the slices of one large msprof export, or for its one PyTorch trace."""
     if not path.is_dir():
         return [path]
     slices = sorted(path.glob("op_summary*.csv"), key=lambda file: natural_order(file.name))
     if not slices:
-        raise InputError(f"{path} holds no op_summary*.csv. Name a file.")
+        if len(traces := list(path.glob("*.pt.trace.json*"))) == 1:
+            return traces
+        raise InputError(
+            f"{path} holds no op_summary*.csv, and {len(traces):,} PyTorch traces. Name a file."
+        )
     numbers = {match[1] for file in slices if (match := re.search(r"_slice_(\d+)", file.name))}
     if len(slices) > max(1, len(numbers)):
         raise InputError(f"{path} holds several exports, such as {slices[0].name}. Name one.")

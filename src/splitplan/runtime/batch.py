@@ -1,5 +1,6 @@
 """Running a plan over files, a video or a camera."""
 
+import warnings
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -37,6 +38,13 @@ class Batch(NamedTuple):
     frames: int | None
     gates: Goal
     views: Sequence[PathLike | None] = ()
+
+
+class Outcome(NamedTuple):
+    """The figures of the good frames, and the error that names the bad ones."""
+
+    result: RunResult
+    failure: InputError | None
 
 
 class _Turn(NamedTuple):
@@ -91,7 +99,16 @@ def _stream(
             progress(done, source.count * repeat)
 
 
-def run_batch(runner: Runner, batch: Batch, progress: Progress | None = None) -> RunResult:
+def _warn_of_earlier_outputs(folder: Path) -> None:
+    if earlier := sum(1 for _ in folder.glob("[0-9]" * 6 + "*.np[yz]")):
+        warnings.warn(
+            f"{folder} already holds {earlier:,} numbered outputs. Those that this run does not "
+            "replace will stay among its own.",
+            stacklevel=1,
+        )
+
+
+def run_batch(runner: Runner, batch: Batch, progress: Progress | None = None) -> Outcome:
     if not 1 <= batch.repeat <= MAX_REPEAT:
         raise InputError(f"--repeat: {batch.repeat} is not between 1 and {MAX_REPEAT:,}.")
     deployment = runner._deployment
@@ -102,15 +119,21 @@ def run_batch(runner: Runner, batch: Batch, progress: Progress | None = None) ->
     ]
     read: Sequence[PathLike | None] = source.files or [None if source.is_live else batch.input]
     refuse_overwrite([*written, *batch.views], [*read, *deployment.files])
+    if source.is_video and batch.output:
+        _warn_of_earlier_outputs(Path(batch.output))
     endings = [KeyboardInterrupt] if source.is_live else []  # a camera has no other end
     with runner, suppress(*endings):
         _stream(runner, source, naming, batch.repeat, progress)
-    source.raise_errors()
+    failure = source.failure()
+    if failure and not runner._flights.measurements.end_to_end_s:
+        raise failure
     result = runner.result()
     misses = batch.gates.misses("measured", result.end_to_end_s, result.fps)
-    return replace(
+    misses += [str(failure)] if failure else []
+    result = replace(
         result, dropped_frames=source.dropped, fits=source.fits, passed=not misses, misses=misses
     )
+    return Outcome(result, failure)
 
 
 def run(
@@ -126,4 +149,8 @@ def run(
 ) -> RunResult:
     """Run what `--input` takes, or a seeded frame. `options` are those of `Runner`."""
     gates = parse_goal("latency", max_latency, min_fps)
-    return run_batch(Runner(plan, **options), Batch(input, output, repeat, frames, gates))
+    batch = Batch(input, output, repeat, frames, gates)
+    result, failure = run_batch(Runner(plan, **options), batch)
+    if failure:
+        raise failure
+    return result

@@ -1,6 +1,7 @@
 """Warm ranks that execute a plan, frame after frame."""
 
 import math
+import os
 import queue
 import threading
 import time
@@ -147,6 +148,8 @@ class Runner:
 
     def stream(self, frames: Iterable[FrameLike]) -> Iterator[Frame]:
         """Outputs in the frames' order. A bad frame raises, and `next` goes on after it."""
+        if isinstance(frames, str | os.PathLike):
+            raise InputError(f"stream takes frames. For a folder or a video, use run: {frames}.")
         return map(Future.result, self._futures(frames))
 
     def result(self) -> RunResult:

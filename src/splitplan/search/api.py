@@ -24,10 +24,10 @@ from splitplan.planning.plan_file import (
     Blueprint,
     ModelEntry,
     load_blueprint,
-    load_blueprint_for,
     model_entry,
     save_blueprint,
 )
+from splitplan.planning.retrained import load_blueprint_for
 from splitplan.planning.simulator import Simulator
 from splitplan.planning.workload import Workload
 from splitplan.progress import Progress

@@ -4,7 +4,7 @@ import re
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path, PurePosixPath
@@ -29,10 +29,18 @@ Opener = Callable[[ExitStack], Storage]
 
 
 class Contents(NamedTuple):
-    """A way to open each tensor, by its relative name, and the names of all else."""
+    """A way to open each tensor, by its relative name, and the names of all else.
+
+    `notes` are the side files of text. One that is named for a tensor is a dump gone wrong.
+    """
 
     tensors: dict[str, Opener]
     side_files: list[str]
+    notes: dict[str, Opener]
+
+    def with_dumps(self, notes: Collection[str]) -> "Contents":
+        tensors = self.tensors | {name: self.notes[name] for name in notes}
+        return Contents(tensors, [name for name in self.side_files if name not in notes], {})
 
 
 def is_collection(path: PathLike) -> bool:
@@ -105,7 +113,7 @@ def _openers(path: PathLike, name: str, extract: Callable[[str], Any]) -> dict[s
 
 def contents(path: PathLike, stack: ExitStack) -> Contents:
     """A .npz keeps its own order."""
-    found = Contents({}, [])
+    found = Contents({}, [], {})
     if str(path).lower().endswith(safetensors_file.SUFFIX) and not Path(path).is_dir():
         found.tensors.update(_in_safetensors(path))
     else:
@@ -119,6 +127,8 @@ def contents(path: PathLike, stack: ExitStack) -> Contents:
                     found.tensors.update(_openers(path, name, extract))
                 else:
                     found.side_files.append(name)
+                    if name.lower().endswith(".txt") and not Path(name).name.startswith("."):
+                        found.notes.update(_openers(path, name, extract))
     if not 1 <= (count := len(found.tensors)) <= MAX_TENSORS:
         raise InputError(f"{path} holds {count:,} tensors; it must hold 1 to {MAX_TENSORS:,}.")
     return found

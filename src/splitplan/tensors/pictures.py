@@ -1,8 +1,9 @@
 """Picture files, and bringing their pixels to the size and the channels that a plan takes."""
 
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -12,9 +13,15 @@ from splitplan.files import PathLike, reading
 from splitplan.formats import Format, identify_path, mismatch
 from splitplan.units import format_shape
 
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
 _LETTERBOX_GREY = 114
 """As YOLO is trained."""
-SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
+SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp"),
+    *(".ppm", ".pgm", ".pbm", ".pnm"),
+)
 _DECODERS = {
     Format.JPEG: "JPEG",
     Format.PNG: "PNG",
@@ -40,7 +47,9 @@ class Fitting:
     source: str = ""
 
     def to_picture(self, points: ArrayLike) -> NDArray[np.float64]:
-        """From the model's pixels. The last axis has x and y in turn, as a box's corners do."""
+        """From the model's pixels. The last axis has a point's x and y, or a box's corners."""
+        if np.shape(points)[-1:] not in ((2,), (4,)) and np.size(points):
+            raise InputError("to_picture takes rows of x, y or of x1, y1, x2, y2, without scores.")
         pairs = np.asarray(points, np.float64).reshape(-1, 2)
         mapped = (pairs - (self.left, self.top)) / (self.scale_x, self.scale_y)
         return mapped.reshape(np.shape(points))
@@ -67,18 +76,32 @@ def is_picture(path: PathLike) -> bool:
     return found in _DECODERS or (Path(path).suffix.lower() in SUFFIXES and not Path(path).is_dir())
 
 
-def decoded(path: PathLike) -> NDArray[np.uint8]:
-    """Upright, in RGB. Alpha is dropped, as training pipelines drop it."""
+def upright(picture: "Image", origin: str) -> NDArray[np.uint8]:
+    """In RGB. Alpha is dropped, as training pipelines drop it."""
     from PIL import Image, ImageOps
+
+    if picture.mode == "F":
+        raise InputError(f"{origin} holds floats, whose range is unknown. Save it with 8 bits.")
+    picture = ImageOps.exif_transpose(picture)
+    if picture.mode.startswith("I"):  # 16 bits of grey, which Pillow would clip
+        picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
+    return np.asarray(picture.convert("RGB"))
+
+
+def decoded(path: PathLike) -> NDArray[np.uint8]:
+    from PIL import Image
 
     with reading(path), Path(path).open("rb") as file:
         if (found := identify_path(path)) and found not in _DECODERS:
             raise InputError(mismatch(path, found, "a picture"))
         try:
-            picture = ImageOps.exif_transpose(Image.open(file, formats=list(_DECODERS.values())))
-            if picture.mode.startswith("I"):  # 16 bits of grey, which Pillow would clip
-                picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
-            return np.asarray(picture.convert("RGB"))
+            picture = Image.open(file, formats=list(_DECODERS.values()))
+            # A phone's JPEG may hold a depth map or a preview as further frames.
+            if found != Format.JPEG and getattr(picture, "is_animated", False):
+                warnings.warn(f"{path} has several frames; only the first is used.", stacklevel=1)
+            return upright(picture, str(path))
+        except InputError:
+            raise
         except Image.DecompressionBombError as error:
             raise InputError(f"{path} is too large a picture: {error}") from None
         except (OSError, SyntaxError, ValueError, EOFError):

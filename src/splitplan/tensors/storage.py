@@ -9,7 +9,7 @@ import threading
 import tokenize
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Any
 
@@ -29,7 +29,7 @@ _NUMBERS = re.compile(rb"(\xef\xbb\xbf)?[-+.\deEnaif\s]+")
 
 @dataclass(frozen=True)
 class Storage:
-    """`dtype` and `shape` are what the container itself declares; a raw file declares neither."""
+    """`dtype`, `shape` and `tensor_name` are what the container declares. A raw file has none."""
 
     name: str
     size_bytes: int
@@ -37,6 +37,7 @@ class Storage:
     dtype: np.dtype[Any] | None = None
     shape: Shape | None = None
     looks_like_text: bool = False
+    tensor_name: str = ""
 
     @property
     def holds_strings(self) -> bool:
@@ -139,7 +140,7 @@ def _from_onnx_tensor(file: IO[bytes], name: str, size: int) -> Storage:
         values = values.view(numpy_dtype("bfloat16"))  # older releases of onnx give uint16
     if tensor.data_type == TensorProto.STRING:
         values = values.astype(str)
-    return from_array(values, name)
+    return replace(from_array(values, name), tensor_name=tensor.name)
 
 
 def _from_npy(file: Any, name: str, size: int, stack: ExitStack) -> Storage:
