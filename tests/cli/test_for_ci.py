@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 from xml.etree import ElementTree
 
+import onnx
 import pytest
 from graphs import Net
 from ranks import needs_linux
@@ -76,3 +77,16 @@ def test_another_graph_is_refused_at_its_first_difference(cli, change, node, fin
         Path("plan.json").write_text(json.dumps(old))
     network(**change)
     assert f"to differ is {node} " in cli.error("plan net.onnx --like plan.json")
+
+
+@pytest.mark.parametrize("what", ["input", "node"])
+def test_other_names_are_refused_as_such(cli, what):
+    network()
+    cli(f"{PLAN} -o plan.json")
+    model = onnx.load("net.onnx")
+    if what == "input":
+        model.graph.input[0].name = model.graph.node[0].input[0] = "other"
+    else:
+        model.graph.node[-1].name = "other"
+    onnx.save(model, "net.onnx")
+    assert f"it has no {what} " in cli.error("plan net.onnx --like plan.json")

@@ -58,10 +58,14 @@ def made(tmp_path_factory):
             deep.conv(4)
         deep.save("deep.onnx")
         splitplan.plan("resnet18", "Pi4B,Pi4B", strategy="edgedi").save("plan.json")
+        splitplan.plan("resnet18", "Pi4B,Pi3B+", objective="throughput").save("lanes.json")
     lines = {
         "named": "plan resnet18 --cluster c.toml --effort 0.05 --what-if",
         "stream": "plan resnet18 --devices Pi4B,Pi4B,Pi3B+ --objective throughput --effort 0.05",
         "deep": "plan deep.onnx --devices Pi4B,Pi4B --strategy even --no-advice",
+        "channels": "plan resnet18 --devices Pi4B,Pi4B --bandwidth 1Gbit --memory 36MiB "
+        "--effort 0.2 --no-advice",
+        "lanes": "run lanes.json --repeat 8 --threads 1",
         "run": "run plan.json --repeat 2 --threads 1",
     }
     for count in (12, 32):
@@ -158,6 +162,20 @@ def test_a_run_stands_beside_its_prediction(show, made):
     for device in run["devices"]:
         sizes = (device["peak_memory_bytes"], device["predicted_peak_memory_bytes"])
         assert not sizes[0] or " / ".join(map(format_size, sizes)) in words(page.locator("#memory"))
+
+
+@needs_mpi
+def test_each_lane_of_a_run_stands_beside_its_own_prediction(show, made):
+    path, run = made("lanes")
+    page, (fast, slow) = show(path), run["lanes"]
+    assert fast["frames"] + slow["frames"] == 8 and fast["predicted_s"] < slow["predicted_s"]
+    assert "Latency on Pi3B+" in words(page.locator("#measured"))
+    assert "on Pi3B+ Largest miss" in words(page.locator(".worst"))
+
+
+def test_ranges_of_channels_count_channels_and_not_their_blocks(show, made):
+    stages = show(made("channels").path).locator(".stage").all_inner_texts()
+    assert re.search(r"channels \d+–511", " ".join(stages))
 
 
 def test_a_memory_bar_is_drawn_against_its_limit(show, made):

@@ -25,6 +25,9 @@ def changes(result):
         ("--devices Pi5,PiZero2W,Pi5 --bandwidth 10Gbit --memory 1GiB,256MiB,1GiB", {"fewer"}),
         (f"{THREE} --bandwidth 100Mbit --memory 28MiB", {"more_memory"}),
         (f"{THREE} --bandwidth 30Mbit --objective throughput", {"faster_link", "image"}),
+        (f"{THREE} --bandwidth 1Gbit,30Mbit,30Mbit --link-latency 0.3ms", {"faster_link"}),
+        (f"{THREE} --bandwidth 940Mbit --memory 512MiB,20MiB,20MiB", {"more_memory"}),
+        (f"{THREE} --bandwidth 30Mbit --objective throughput --max-latency 250ms", {"image"}),
         (f"{THREE} --strategy modnn", {"best_strategy"}),
         ("--devices Pi4B --bandwidth 940Mbit", {"one_more"}),
     ],
@@ -78,6 +81,27 @@ def test_a_missed_goal_still_gets_advice_that_meets_it(cli):
     line = f"{PLAN} {THREE} --bandwidth 30Mbit --max-latency 100ms"
     first = cli.json(f"{line} --advice", code=1)["advice"][0]
     assert cli.json(line, *first["flags"])["latency_s"] < 0.1
+
+
+def test_a_missed_rate_is_advised_by_the_rate(cli):
+    line = f"{PLAN} --devices Pi4B,Pi4B --bandwidth 940Mbit --min-fps 20 --advice"
+    (advice,) = cli.json(line, code=1)["advice"]
+    assert (advice["change"], advice["judged_by"]) == ("one_more", "fps")
+
+
+def test_numbers_from_python_become_flags_that_the_command_takes(cli):
+    sizes, links = [2**28, 2**27], [900, "1Gbit"]
+    plan = splitplan.plan("resnet18", "Pi4B,Pi4B", bandwidth=links, memory=sizes, effort=0.05)
+    (advice,) = (each for each in plan.advice(effort=0.05) if each.change == "one_more")
+    assert cli.json(PLAN, *advice.flags)["latency_s"] == pytest.approx(advice.latency_s)
+
+
+def test_a_sequence_is_not_taken_for_a_grey_picture(cli):
+    net = Net((1, 64, 512))
+    for _ in range(4):
+        net.add("MatMul", net.weight(512, 512))
+    result = cli.json(f"plan {net.save()} {THREE} --bandwidth 100Mbit --effort 0.2 --advice")
+    assert "wire" in changes(result) and "image" not in changes(result)
 
 
 def test_scripts_wait_for_advice_only_when_they_ask(cli):

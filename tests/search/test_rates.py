@@ -114,3 +114,35 @@ def test_the_hand_over_lowers_the_rate_and_not_the_latency():
     Path("Board.txt").write_text("2e7-0\nseconds_per_messages = 0.25")
     found = splitplan.plan(net.save(), "Board", models=".")
     assert (found.latency_s, found.fps) == pytest.approx((2, 1 / 4))
+
+
+def test_a_capped_stream_blames_the_link_that_keeps_whole_frames_too_late():
+    options = {"objective": "throughput", "max_latency": "250ms", "effort": 0.1}
+    slow, free = (
+        splitplan.plan("resnet18", "Pi4B,Pi4B,Pi4B", bandwidth=link, **options)
+        for link in ("30Mbit", "1000Gbit")
+    )
+    assert max(slow.losses_s, key=slow.losses_s.get) == "bandwidth" and "bandwidth" in slow.reason
+    assert slow.losses_s["bandwidth"] == pytest.approx(1 / slow.fps - 1 / free.fps, rel=0.1)
+
+
+def test_the_what_ifs_of_a_stream_are_rates():
+    def planned(count):
+        devices = ["Pi4B"] * count
+        return splitplan.plan(
+            "resnet18", devices, bandwidth="30Mbit", objective="throughput", effort=0.1
+        )
+
+    options = planned(2).what_if(effort=0.1)
+    assert [point.fps for point in options.by_devices] == [planned(n).fps for n in (1, 2, 3)]
+    assert options.enough_devices == 2
+
+
+def test_each_row_of_the_frontier_can_be_asked_for(cli):
+    line = "plan resnet18 --devices Pi4B,Pi4B,Pi4B --bandwidth 940Mbit --effort 0.1 --no-advice"
+    table = cli(f"{line} --what-if").stdout.partition("Latency at full rate")[2]
+    rows = [row.split() for row in table.splitlines()[1:]]
+    assert len(rows) > 1
+    for latency, unit, fps in rows:
+        chosen = cli.json(f"{line} --objective throughput --max-latency {latency}{unit}")
+        assert chosen["fps"] >= 0.99 * float(fps)

@@ -1,6 +1,6 @@
 """A plan or a run as one HTML file, with no script and no outside request."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import accumulate
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -17,7 +17,7 @@ from splitplan.version import __version__
 if TYPE_CHECKING:
     from splitplan.runtime.results import RunResult
     from splitplan.search.advice import Advice
-    from splitplan.search.what_if import Tradeoff, WhatIf
+    from splitplan.search.what_if import Point, Tradeoff, WhatIf
 
 FORMAT_VERSION = 1
 
@@ -29,32 +29,37 @@ class _Band(NamedTuple):
 
 
 def _bands(stage: StageSummary, order: Sequence[int]) -> list[_Band]:
-    stops = accumulate(stage.rows[device] for device in order)
+    stops = accumulate(stage.sizes[device] for device in order)
     return [
-        _Band(device, stop - stage.rows[device], stop - 1)
+        _Band(device, stop - stage.sizes[device], stop - 1)
         for device, stop in zip(order, stops, strict=True)
-        if stage.rows[device]
+        if stage.sizes[device]
     ]
 
 
-def _latency_plot(x: charts.Scale, dots: list[Dot], own: Dot | None) -> Plot:
-    latencies_s = [dot.y for dot in (*dots, own) if dot]
-    return Plot(x, charts.linear(latencies_s, units.format_duration), dots, own)
+def _height(plan: Summary, figures: "Summary | Point") -> float | None:
+    return figures.fps if plan.objective == "throughput" else figures.latency_s
+
+
+def _what_if_plot(
+    plan: Summary, x: charts.Scale, points: Mapping[float, "Point"], own_x: float | None
+) -> Plot:
+    dots = [Dot(at, y) for at, point in points.items() if (y := _height(plan, point)) is not None]
+    own = None if own_x is None else Dot(own_x, _height(plan, plan) or 0)
+    label = "{:g}".format if plan.objective == "throughput" else units.format_duration
+    return Plot(x, charts.linear([dot.y for dot in (*dots, own) if dot], label), dots, own)
 
 
 def _devices_plot(plan: Summary, what_if: "WhatIf") -> Plot:
-    dots = [Dot(p.devices, p.latency_s) for p in what_if.by_devices if p.latency_s is not None]
     x = charts.counts(point.devices for point in what_if.by_devices)
-    return _latency_plot(x, dots, Dot(len(plan.devices), plan.latency_s))
+    return _what_if_plot(plan, x, {p.devices: p for p in what_if.by_devices}, len(plan.devices))
 
 
 def _bandwidth_plot(plan: Summary, what_if: "WhatIf") -> Plot:
-    tried = {p.bandwidth_bps: p.latency_s for p in what_if.by_bandwidth if p.bandwidth_bps}
-    dots = [Dot(bps, latency_s) for bps, latency_s in tried.items() if latency_s is not None]
+    tried = {point.bandwidth_bps: point for point in what_if.by_bandwidth if point.bandwidth_bps}
     links = {device.bandwidth_bps for device in plan.devices}
-    own = Dot(min(links), plan.latency_s) if len(links) == 1 else None
     x = charts.logarithmic([*tried, *links], lambda bps: f"{bps / 1e6:g}")
-    return _latency_plot(x, dots, own)
+    return _what_if_plot(plan, x, tried, min(links) if len(links) == 1 else None)
 
 
 def _frontier_plot(plan: Summary, frontier: Sequence["Tradeoff"]) -> Plot:
@@ -109,7 +114,8 @@ def plan_page(
 
 
 def run_page(plan: Summary, run: "RunResult", headline: str, mishaps: Sequence[str]) -> str:
-    largest_miss = max(run.stages, key=lambda stage: abs(stage.measured_s - stage.predicted_s))
+    stages = [stage for lane in run.lanes for stage in lane.stages]
+    largest_miss = max(stages, key=lambda stage: abs(stage.measured_s - stage.predicted_s))
     measured_bytes = {d.name: d.peak_memory_bytes for d in run.devices if d.peak_memory_bytes}
     return _rendered(
         "run.html",
@@ -117,6 +123,7 @@ def run_page(plan: Summary, run: "RunResult", headline: str, mishaps: Sequence[s
         run=run,
         headline=headline,
         mishaps=list(mishaps),
+        timed_stages=stages,
         largest_miss=largest_miss,
         measured_bytes=measured_bytes,
     )

@@ -1,5 +1,6 @@
 """What the terminal and the page say alike."""
 
+import decimal
 from typing import TYPE_CHECKING
 
 from splitplan.schedule.summary import WORTHWHILE_SPEEDUP, BarrierGroup, Summary
@@ -7,7 +8,7 @@ from splitplan.units import format_bandwidth, format_duration
 
 if TYPE_CHECKING:
     from splitplan.search.advice import Advice
-    from splitplan.search.what_if import WhatIf
+    from splitplan.search.what_if import Point, WhatIf
 
 _NOTABLE_SHARE = 0.1
 _MARGIN = f"{WORTHWHILE_SPEEDUP - 1:.0%}"
@@ -31,10 +32,16 @@ def _change(before: float, after: float) -> str:
 def advised_figure(plan: Summary, advice: "Advice") -> str:
     """In the terms of what the plan is for."""
     latency, rate = format_duration(advice.latency_s), f"{advice.fps:.3g} frames/s"
-    if plan.objective == "throughput" or advice.change == "whole_frames":
-        return f"{rate} ({_change(plan.fps, advice.fps)})"
+    if advice.judged_by == "fps":
+        return f"{rate} ({_change(plan.fps, advice.fps)}), each in {latency}"
     latency_s = plan.loaded_latency_s if plan.streams else plan.latency_s
     return f"{latency} ({_change(latency_s, advice.latency_s)})"
+
+
+def as_a_cap(latency_s: float) -> str:
+    """Rounded up, so that --max-latency allows the plan."""
+    rounding = decimal.Context(4, decimal.ROUND_CEILING)
+    return f"{float(rounding.create_decimal(latency_s * 1e3)):g} ms"
 
 
 def barrier_line(group: BarrierGroup) -> str:
@@ -56,8 +63,14 @@ def enough_devices(what_if: "WhatIf") -> str:
 
 
 def break_even(what_if: "WhatIf") -> str:
+    subject = "using several devices" if what_if.objective == "throughput" else "splitting"
     if least := what_if.break_even_bandwidth_bps:
-        return (
-            f"Break-even: splitting gains {_MARGIN} or more from about {format_bandwidth(least)}."
-        )
-    return f"Splitting gains less than {_MARGIN} at every bandwidth tried."
+        bandwidth = format_bandwidth(least)
+        return f"Break-even: {subject} gains {_MARGIN} or more from about {bandwidth}."
+    return f"{subject.capitalize()} gains less than {_MARGIN} at every bandwidth tried."
+
+
+def point_figure(what_if: "WhatIf", point: "Point") -> str:
+    if what_if.objective == "throughput":
+        return f"{point.fps:.3g} frames/s"
+    return format_duration(point.latency_s or 0)

@@ -47,7 +47,7 @@ def _show_stages(plan: Summary) -> None:
                 _tail(stage.last_node),
                 str(stage.nodes),
                 f"{stage.axis} *" if stage.border else stage.axis,
-                " ".join(f"{stage.rows[device] or '-':>3}" for device in plan.order),
+                " ".join(f"{stage.sizes[device] or '-':>3}" for device in plan.order),
                 format_duration(stage.end_s),
             ]
             for index, stage in enumerate(plan.stages)
@@ -141,10 +141,10 @@ def comparison_rows(plan: Summary) -> list[tuple[str, str, str, str]]:
     ]
 
 
-def _point_cells(point: Point) -> list[str]:
+def _point_cells(result: WhatIf, point: Point) -> list[str]:
     if point.latency_s is None:
         return ["does not fit", ""]
-    return [format_duration(point.latency_s), f"{point.speedup:.2f}×"]
+    return [phrases.point_figure(result, point), f"{point.speedup:.2f}×"]
 
 
 def show_what_if(result: WhatIf, devices: int) -> None:
@@ -152,18 +152,24 @@ def show_what_if(result: WhatIf, devices: int) -> None:
     say()
     show_table(
         [">Devices", ">Predicted", ">Speed-up", ""],
-        ([str(p.devices), *_point_cells(p), notes.get(p.devices, "")] for p in result.by_devices),
+        (
+            [str(p.devices), *_point_cells(result, p), notes.get(p.devices, "")]
+            for p in result.by_devices
+        ),
     )
     say(phrases.enough_devices(result))
     say()
     show_table(
         [">Bandwidth", ">Predicted", ">Speed-up"],
-        ([format_bandwidth(p.bandwidth_bps or 0), *_point_cells(p)] for p in result.by_bandwidth),
+        (
+            [format_bandwidth(p.bandwidth_bps or 0), *_point_cells(result, p)]
+            for p in result.by_bandwidth
+        ),
     )
     say(phrases.break_even(result))
     say()
     say("On this cluster, no plan beats these on both counts:")
-    rows = ([format_duration(p.latency_s), f"{p.fps:.4g}"] for p in result.frontier)
+    rows = ([phrases.as_a_cap(p.latency_s), f"{p.fps:.4g}"] for p in result.frontier)
     show_table([">Latency at full rate", ">Frames/s"], rows)
 
 

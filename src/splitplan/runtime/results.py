@@ -31,6 +31,17 @@ class StageTiming:
 
 
 @dataclass(frozen=True)
+class LaneTiming:
+    """`latency_s` is the median of its recent frames. `predicted_s` is for a frame alone."""
+
+    devices: list[str]
+    frames: int
+    latency_s: float
+    predicted_s: float
+    stages: list[StageTiming]
+
+
+@dataclass(frozen=True)
 class DeviceTiming:
     """Memory is counted beyond `idle_memory_bytes`, once the shards are loaded.
 
@@ -77,6 +88,7 @@ class RunResult:
     fits: list[Fitting] = field(default_factory=list)
     passed: bool = True
     misses: list[str] = field(default_factory=list)
+    lanes: list[LaneTiming] = field(default_factory=list)
 
 
 def _home_s(replies: Replies) -> float:
@@ -117,11 +129,13 @@ class Measurements:
         self._leader_s: deque[float] = deque(maxlen=_KEPT_TIMES)
         self.end_to_end_s: deque[float] = deque(maxlen=_KEPT_TIMES)
         self._recent = [deque[Replies](maxlen=_KEPT_TIMELINES) for _ in self._plan.lanes]
+        self._by_lane = Counter[int]()
         self._latest: dict[int, Reply] = {}
         self.count, self._first_s, self._last_s = 0, float("inf"), 0.0
 
     def add(self, lane: int, replies: Replies, start_s: float, end_s: float) -> None:
         self.count += 1
+        self._by_lane[lane] += 1
         self._first_s, self._last_s = min(self._first_s, start_s), end_s
         self._leader_s.append(_home_s(replies))
         self._recent[lane].append(replies)
@@ -160,6 +174,15 @@ class Measurements:
             for index, stage in enumerate(self._plan.lanes[lane].stages)
         ]
 
+    def _lane(self, lane: int, typical: Timelines) -> LaneTiming:
+        return LaneTiming(
+            devices=self._plan.lanes[lane].devices,
+            frames=self._by_lane[lane],
+            latency_s=statistics.median(map(_home_s, self._recent[lane])),
+            predicted_s=self._plan.lanes[lane].latency_s,
+            stages=self._stages(lane, typical),
+        )
+
     def result(
         self, frames: int, sent_bytes: int, failures: list[str], warnings: list[str]
     ) -> RunResult:
@@ -168,11 +191,12 @@ class Measurements:
             raise InputError("No frame has been run yet.")
         typical = {lane: self._typical(lane) for lane, recent in enumerate(self._recent) if recent}
         spans = (span for lane in typical.values() for own in lane.values() for span in own)
+        lanes = [self._lane(lane, timelines) for lane, timelines in typical.items()]
         return RunResult(
             latency_s=statistics.median(self._leader_s),
             predicted_s=self._plan.latency_s,
             frames=frames,
-            stages=self._stages(*next(iter(typical.items()))),
+            stages=lanes[0].stages,
             devices=[self._device(place, list(typical.values())) for place in self.loads],
             timeline=sorted(spans, key=lambda span: span.device),
             shard_bytes_sent=sent_bytes,
@@ -184,4 +208,5 @@ class Measurements:
             end_to_end_p99_s=float(np.percentile(list(self.end_to_end_s), 99)),
             fps=self.count / (self._last_s - self._first_s),
             predicted_fps=self._plan.fps,
+            lanes=lanes,
         )

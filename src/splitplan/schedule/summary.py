@@ -35,7 +35,10 @@ class DeviceSummary:
 
 @dataclass(frozen=True)
 class StageSummary:
-    """`rows` is by device, in the cluster's order, and counts along what `axis` names."""
+    """By device, in the cluster's order, `sizes` counts what `axis` names.
+
+    `rows` has the same in the plan file's units, which may be blocks of them.
+    """
 
     first_node: str
     last_node: str
@@ -46,6 +49,7 @@ class StageSummary:
     axis: str
     placements: list[PlacementNote]
     border: int
+    sizes: tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -140,14 +144,14 @@ class Summary:
         return self.objective == "throughput" or sum(lane.in_flight for lane in self.lanes) > 1
 
     def rate_remark(self) -> str:
-        energy = f", at {self.energy_j:.3g} J a frame" if self.energy_j else ""
+        energy = f" A frame takes {self.energy_j:.3g} J." if self.energy_j else ""
         if self.streams:
-            return f"The rate is limited by {self.fps_limit}{energy}."
-        remark = f"One frame at a time, that is {self.fps:.3g} frames a second{energy}."
+            return f"The rate is limited by {self.fps_limit}.{energy}"
+        remark = f"One frame at a time, that is {self.fps:.3g} frames a second."
         rival = self.baselines[-1]
         if rival.fits_memory and rival.fps >= WORTHWHILE_SPEEDUP * self.fps:
             remark += f" With --objective throughput, whole frames would give {rival.fps:.3g}."
-        return remark
+        return remark + energy
 
     def headline(self) -> str:
         if self.streams:
@@ -180,5 +184,7 @@ class Summary:
             Rival(b.label if b.fits_memory else f"{b.label}, over memory", b.latency_s, b.fps)
             for b in self.baselines
         ]
-        bound = Rival("Lower bound", self.lower_bound_s, self.fps_bound)
+        bound = Rival(
+            "Bound" if self.streams else "Lower bound", self.lower_bound_s, self.fps_bound
+        )
         return [Rival("This plan", self.latency_s, self.fps), *others, bound]

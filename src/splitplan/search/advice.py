@@ -8,7 +8,7 @@ import math
 import shlex
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from splitplan.graph.resolve import behind_picture
 from splitplan.planning.flow import Flow, flow, overloaded, running
@@ -41,7 +41,7 @@ _NEARLY_FULL = 0.7
 class Advice:
     """To follow it, add `flags` to the command, or make the `edit` in its cluster file.
 
-    For a stream, `latency_s` is that at the full rate.
+    For a stream, `latency_s` is that at the full rate. `judged_by` names the figure that gains.
     """
 
     change: Kind
@@ -50,6 +50,7 @@ class Advice:
     edit: str
     latency_s: float
     fps: float
+    judged_by: Literal["latency_s", "fps"]
 
     @property
     def how(self) -> str:
@@ -80,6 +81,7 @@ class Adviser:
         self._changes, self._effort = Changes(blueprint.cluster, listed), effort
         self._count = len(blueprint.cluster.devices)
         self._own = _Figures(plan.loaded_latency_s if plan.streams else plan.latency_s, plan.fps)
+        self._by_rate = plan.objective == "throughput" or plan.fps < (self._goal.min_fps or 0)
 
     def _searched(
         self, simulator: Simulator, goal: Goal, without_last: Layout | None = None
@@ -112,6 +114,9 @@ class Adviser:
         devices, whole_s = self._plan.devices, self._simulator.whole_s
         others = [device for device in range(self._count) if device != LEADER]
         idle = [device for device in others if not devices[device].compute_s]
+        leader_suffices = whole_s[LEADER] <= WORTHWHILE_SPEEDUP * self._own.latency_s
+        if leader_suffices and not self._goal.streams and self._plan.baselines[0].fits_memory:
+            return others
         if idle or not others:
             return idle
         if self._goal.streams:
@@ -147,7 +152,7 @@ class Adviser:
         if bandwidth >= _COSTLY_LINK:
             yield changes.wire(), self._afresh
             yield changes.image(self._simulator.graph), self._with_pictures
-        if any(map(_is_nearly_full, plan.devices)):
+        if any(map(_is_nearly_full, plan.devices)) or not plan.baselines[-1].fits_memory:
             yield changes.more_memory(), self._afresh
         if (helper := self._helper_to_copy()) is not None:
             yield changes.one_more(helper), self._with_one_more
@@ -158,7 +163,7 @@ class Adviser:
 
     def _gain(self, figures: _Figures) -> float:
         """The factor by which they beat the plan's, in what the plan is for."""
-        if self._plan.objective == "throughput":
+        if self._by_rate:
             return figures.fps / self._own.fps
         return self._own.latency_s / max(figures.latency_s, 1e-12)
 
@@ -182,10 +187,19 @@ class Adviser:
             if self._is_worth_saying(change, figures := planned(change)):
                 found.append((change, figures))
         found.sort(key=lambda each: -self._gain(each[1]))
-        return [
-            Advice(change.kind, change.text, change.flags, change.edit, latency_s, fps)
-            for change, (latency_s, fps, _) in found
-        ]
+        return [self._advice(change, figures) for change, figures in found]
+
+    def _advice(self, change: Change, figures: _Figures) -> Advice:
+        by_rate = self._by_rate or change.kind == "whole_frames"
+        return Advice(
+            change.kind,
+            change.text,
+            change.flags,
+            change.edit,
+            figures.latency_s,
+            figures.fps,
+            judged_by="fps" if by_rate else "latency_s",
+        )
 
 
 def _is_nearly_full(device: DeviceSummary) -> bool:

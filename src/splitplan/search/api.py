@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, cast, get_args
 
@@ -71,7 +72,12 @@ class Plan(Summary):
 
     def what_if(self, *, effort: float = 1.0, progress: Progress | None = None) -> WhatIf:
         simulator = Simulator(self._blueprint.workload, self._blueprint.cluster)
-        return what_if(simulator, self._blueprint.layout, effort, progress)
+        return what_if(simulator, self._blueprint.layout, self._blueprint.goal, effort, progress)
+
+    @cached_property
+    def frontier(self) -> list[Tradeoff]:
+        """That of `what_if`. It is searched for when it is first read."""
+        return frontier_of(self, 1.0, None)
 
     def advice(self, *, effort: float = 1.0, progress: Progress | None = None) -> list[Advice]:
         """The changes that would gain most. Give the `effort` that the plan was made with."""
@@ -187,6 +193,10 @@ def _gated(result: Plan, goal: Goal) -> Plan:
     return result
 
 
+def _as_typed(items: list[Any], unit: str) -> list[str]:
+    return [item if isinstance(item, str) else f"{item}{unit}" for item in items]
+
+
 def plan(
     model: PathLike,
     devices: str | Iterable[str] | None = None,
@@ -234,7 +244,11 @@ def plan(
             medium,
             sizes,
         )
-        listed = {"--devices": names, "--bandwidth": links, "--memory": sizes}
+        listed = {
+            "--devices": names,
+            "--bandwidth": _as_typed(links, "Mibit"),
+            "--memory": _as_typed(sizes, "B"),
+        }
     elif cluster is not None and all(flag is None for flag in (devices, *flags)):
         members, listed = load_cluster(cluster, Catalog(models)), {}
     else:

@@ -4,7 +4,7 @@ Taking a cause out of the finished plan would mislead. On a slow link the search
 idle, and then the plan seems to lose nothing to the link and everything to idleness.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from splitplan.hardware.cluster import Cluster
@@ -128,24 +128,40 @@ def frame_causes(simulator: Simulator, layout: Layout, strategy: str | None) -> 
     return _fixed_causes(simulator, layout, str(strategy))
 
 
-def _faster_flow(simulator: Simulator, lanes: Sequence[Lane], goal: Goal) -> Flow:
-    """These lanes, or whole frames on each device, which is what a slow link most often spoils."""
-    own = flow([running(simulator, lane) for lane in lanes])
-    rival = StreamSearch(simulator, goal, 0, None).whole_frames().flow
-    allowed = not goal.shortfall(rival.loaded_latency_s, rival.fps)
-    if allowed and rival.fps > own.fps and not overloaded(simulator, rival.lanes):
-        return rival
-    return own
+def _faster_flow(simulator: Simulator, rivals: Iterable[Sequence[Lane]], goal: Goal) -> Flow:
+    """The first of the rivals, unless another is faster and allowed."""
+    own, *others = (flow([running(simulator, lane) for lane in lanes]) for lanes in rivals)
+    return max([own, *(each for each in others if _allowed(simulator, each, goal))], key=_rate)
+
+
+def _rate(result: Flow) -> float:
+    return result.fps
+
+
+def _allowed(simulator: Simulator, result: Flow, goal: Goal) -> bool:
+    late = goal.max_latency_s and result.loaded_latency_s > goal.max_latency_s
+    return not (late or overloaded(simulator, result.lanes))
+
+
+def _rival(simulator: Simulator, goal: Goal) -> list[Lane]:
+    """Whole frames on each device, which a slow link most often spoils, or else a short search."""
+    search = StreamSearch(simulator, Goal("throughput", goal.max_latency_s), 0, None)
+    result = search.whole_frames().flow
+    if goal.max_latency_s and not _allowed(simulator, result, goal):
+        result = search.best()
+    return [each.lane for each in result.lanes]
 
 
 def stream_causes(simulator: Simulator, lanes: Sequence[Lane], goal: Goal) -> Causes:
     """In seconds of the time between frames."""
     cluster, count = simulator.cluster, len(simulator.cluster.devices)
-    own = _faster_flow(simulator, lanes, goal)
-    free = _faster_flow(simulator.on(with_free_links(cluster)), lanes, goal)
+    freer = {cause: simulator.on(removed(cluster)) for cause, removed in _REMOVALS.items()}
+    rivals = [lanes, *(_rival(other, goal) for other in freer.values())]
+    own = _faster_flow(simulator, rivals, goal)
+    free = _faster_flow(simulator.on(with_free_links(cluster)), rivals, goal)
     links = {
-        cause: 1 / own.fps - 1 / _faster_flow(simulator.on(removed(cluster)), lanes, goal).fps
-        for cause, removed in _REMOVALS.items()
+        cause: 1 / own.fps - 1 / _faster_flow(other, rivals, goal).fps
+        for cause, other in freer.items()
     }
     speeds = 1 / simulator.whole_s
     balanced_s = float(free.busy[:count] @ speeds) / speeds.sum() / free.fps

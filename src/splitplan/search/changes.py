@@ -65,23 +65,33 @@ class Changes:
             settings["link_latency"] = f"{_CABLE_LATENCY_MS}ms"
             gains.append(f"{format_duration(cluster.link_latency_s)} one way")
         ladder = _ETHERNET_MBIT[:1] if settings else _ETHERNET_MBIT
-        faster = (m for m in ladder if m * 1e6 >= max(_FASTER * min(links), *links))
-        if mbit := next(faster, None):
-            cluster, settings["bandwidth"] = cluster.at_bandwidth(mbit * 1e6), f"{mbit}Mbit"
+        mbit = next((m for m in ladder if m * 1e6 >= _FASTER * min(links)), 0)
+        if mbit:
+            links = [max(bps, mbit * 1e6) for bps in links]
+            devices = (
+                replace(d, bandwidth_bps=b) for d, b in zip(cluster.devices, links, strict=True)
+            )
+            cluster = replace(cluster, devices=tuple(devices))
+            settings["bandwidth"] = f"{mbit}Mbit"
             gains.insert(0, format_bandwidth(mbit * 1e6))
         if not settings:
             return None
-        flags = [w for key, value in settings.items() for w in (_flag(key), value)]
         edit = "set " + " and ".join(f'{key} = "{value}"' for key, value in settings.items())
+        if mbit:
+            edit += ", for every device that has less"
+            settings["bandwidth"] = _one_or_each([f"{bps / 1e6:.15g}Mbit" for bps in links])
+        flags = [w for key, value in settings.items() for w in (_flag(key), value)]
         text = f"A faster link: {', '.join(gains)}"
-        return self._of_hardware("faster_link", text, cluster, flags, f"{edit}, for every device")
+        return self._of_hardware("faster_link", text, cluster, flags, edit)
 
     def image(self, graph: Graph) -> Change | None:
         inputs = [graph.tensors[name] for name in graph.inputs]
         orders: tuple[Order, ...] = ("rgb", "gray")
         for order in orders:
             picture = Picture(order, (0,), (1,), "stretch")
-            if not graph.picture and len(picture_inputs(inputs, picture)) == 1:
+            suited = picture_inputs(inputs, picture)
+            # Any sequence of features would pass for one grey picture without a batch.
+            if not graph.picture and [len(tensor.dims) for tensor in suited] == [4]:
                 text = "8-bit pictures (add the model's --mean and --std)"
                 return Change("image", text, self.cluster, ["--image", order], picture=picture)
         return None
@@ -96,17 +106,17 @@ class Changes:
         limits = [device.memory_bytes for device in self.cluster.devices]
         if not any(limits):
             return None
-        mib = math.ceil(2 * max(filter(None, limits)) / 2**20)
         devices = tuple(
-            replace(device, memory_bytes=mib * 2**20) if device.memory_bytes else device
-            for device in self.cluster.devices
+            replace(device, memory_bytes=math.ceil(2 * limit / 2**20) * 2**20) if limit else device
+            for device, limit in zip(self.cluster.devices, limits, strict=True)
         )
+        sizes = _one_or_each([f"{d.memory_bytes // 2**20}MiB" for d in devices if d.memory_bytes])
         return self._of_hardware(
             "more_memory",
-            f"More memory: {mib:,} MiB on each board",
+            "Twice the memory on each board",
             replace(self.cluster, devices=devices),
-            ["--memory", f"{mib}MiB"],
-            f'set every memory to "{mib}MiB"',
+            ["--memory", sizes],
+            "double every memory",
         )
 
     def _picked(self, kind: Kind, text: str, members: Sequence[int], edit: str) -> Change:
@@ -135,6 +145,10 @@ class Changes:
 
     def best_strategy(self) -> Change:
         return Change("best_strategy", "Search for a plan", self.cluster, ["--strategy", "best"])
+
+
+def _one_or_each(items: list[str]) -> str:
+    return ",".join(items if len(set(items)) > 1 else items[:1])
 
 
 def _flag(key: str) -> str:

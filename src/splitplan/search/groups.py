@@ -36,6 +36,9 @@ class Groups:
     def __init__(self, simulator: Simulator, effort: float, max_latency_s: float | None) -> None:
         self._simulator, self._effort = simulator, effort
         self._period = period_within(max_latency_s, simulator.feed_s)
+        # Under a cap, a shorter period shows no gain until it lets one more frame be in flight.
+        uncapped = [period_within(None, simulator.feed_s)] if max_latency_s else []
+        self._aims = [self._period, *uncapped]
         self._searched: dict[object, list[Layout]] = {}
         self._lanes: dict[tuple[Group, bool], list[Running]] = {}
         self._singles = single_devices(simulator)
@@ -76,7 +79,13 @@ class Groups:
         if is_small(own.workload):
             seeds = [quickest, *self._pipelines(own, places)]
             return [quickest, search(own, seeds, effort=half, objective=self._period)]
-        return [quickest, refined(own, self._cuts, [quickest], half, self._period, cuts_only=False)]
+        return [
+            quickest,
+            *(
+                refined(own, self._cuts, [quickest], half, aim, cuts_only=False)
+                for aim in self._aims
+            ),
+        ]
 
     def _widened(self, layout: Layout, members: Sequence[int]) -> Layout:
         spare = [d for d in range(len(self._simulator.cluster.devices)) if d not in members]

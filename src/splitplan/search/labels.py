@@ -51,3 +51,12 @@ def axis_label(workload: Workload, stage: Stage, regions: Regions) -> str:
     works = workload.recipes.works
     sums_only = all(isinstance(recipe.cut, Terms) for recipe in split if works[recipe.index].macs)
     return "input channels" if stage.way is Way.SUMS and sums_only else "channels"
+
+
+def band_sizes(workload: Workload, stage: Stage, axis: str) -> tuple[int, ...]:
+    """In what `axis` names. A stage's own rows may count blocks of channels, or windows."""
+    provision = workload.provision(stage.start, stage.stop, stage.way)
+    if axis in (UNSPLIT_LABEL, "heads"):
+        return stage.rows
+    shared = [each for each in provision.placements.values() if each.units == provision.height]
+    return tuple(rows * shared[-1].grain for rows in stage.rows)

@@ -19,21 +19,32 @@ def _mostly_uncuttable(workload: Workload) -> bool:
     return 2 * cuttable < sum(workload.flops)
 
 
-def _limits(workload: Workload, causes: Causes, latency_s: float) -> str:
+def _named(causes: Causes, total_s: float) -> str:
     ranked = sorted(causes.losses_s.items(), key=lambda item: -item[1])
-    named = ", ".join(
+    return ", ".join(
         f"{cause} {format_duration(loss_s)}"
         for cause, loss_s in ranked
-        if loss_s > _NOTABLE_LOSS * latency_s
+        if loss_s > _NOTABLE_LOSS * total_s
     )
+
+
+def stream_reason(fps: float, bound: float, causes: Causes) -> str:
+    reason = f"Its rate is {fps / bound:.0%} of what the devices can compute."
+    if named := _named(causes, 1 / fps):
+        reason += f" What a plan without each cause would gain, between frames: {named}."
+    return reason
+
+
+def _limits(workload: Workload, causes: Causes, latency_s: float) -> str:
+    named = _named(causes, latency_s)
     sentences = []
     if _mostly_uncuttable(workload):
         sentences.append("Most of the work cannot be cut: it is in barriers.")
     if named:
         sentences.append(f"What limits it, by what a plan without each would gain: {named}.")
-    if causes.link_s - 2 * ranked[0][1] > _NOTABLE_LOSS * latency_s:
+    if causes.link_s - 2 * max(causes.losses_s.values()) > _NOTABLE_LOSS * latency_s:
         both = format_duration(causes.link_s)
-        sentences.append(f"Bandwidth and link latency cost {both} together, and far less alone.")
+        sentences.append(f"Bandwidth and link latency cost {both} together, more than apart.")
     return " ".join(sentences) or "Nothing that it loses is worth naming."
 
 
@@ -41,14 +52,16 @@ def _searched_reason(
     workload: Workload, latency_s: float, baselines: list[Baseline], limits: str
 ) -> str:
     """Only a search has seen enough layouts to speak of splitting as such."""
-    single = baselines[0]
-    too_large = [other for other in baselines if not other.fits_memory]
+    single, *_, whole_frames = baselines
+    too_large = [other for other in baselines[:-1] if not other.fits_memory]
     if not single.fits_memory and latency_s > single.latency_s:
         return "Memory limits the plan: it is split so as to fit, not to be faster."
     if any(WORTHWHILE_SPEEDUP * other.latency_s <= latency_s for other in too_large):
         return "Memory limits the plan: a baseline is faster, and does not fit."
     if single.latency_s >= WORTHWHILE_SPEEDUP * latency_s or _mostly_uncuttable(workload):
-        return limits
+        if whole_frames.fits_memory:
+            return limits
+        return f"{limits} Memory may lie behind these: not every device can hold the whole model."
     if too_large:
         return "Splitting does not pay here within the memory limits, which rule out some splits."
     cause = "exchanges and calls cost about what they save, or more"

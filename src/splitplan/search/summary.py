@@ -23,8 +23,8 @@ from splitplan.schedule.summary import (
 from splitplan.search.baselines import LABELS
 from splitplan.search.bound import fps_bound, lower_bound_s
 from splitplan.search.causes import frame_causes, stream_causes
-from splitplan.search.labels import axis_label, note_of
-from splitplan.search.reasons import reason_for
+from splitplan.search.labels import axis_label, band_sizes, note_of
+from splitplan.search.reasons import reason_for, stream_reason
 from splitplan.search.streams import StreamSearch
 from splitplan.search.unmeasured import unmeasured_share
 
@@ -78,6 +78,10 @@ def _devices(simulator: Simulator, result: Flow) -> list[DeviceSummary]:
     return summaries
 
 
+def _by_device(layout: Layout, by_band: Sequence[int]) -> tuple[int, ...]:
+    return tuple(each for _, each in sorted(zip(layout.order, by_band, strict=True)))
+
+
 def _stages(simulator: Simulator, layout: Layout, outcome: Outcome) -> list[StageSummary]:
     workload, nodes, summaries = simulator.workload, simulator.graph.nodes, []
     times = [list[float]() for _ in layout.stages]
@@ -86,15 +90,17 @@ def _stages(simulator: Simulator, layout: Layout, outcome: Outcome) -> list[Stag
     shards = {step.stage: shard for _, step, shard in outcome.lowered.computes()}
     for index, (stage, moments) in enumerate(zip(layout.stages, times, strict=True)):
         placements = workload.provision(stage.start, stage.stop, stage.way).placements
+        axis = axis_label(workload, stage, shards[index].regions)
         summaries.append(
             StageSummary(
                 first_node=nodes[stage.start].name,
                 last_node=nodes[stage.stop - 1].name,
                 nodes=stage.stop - stage.start,
-                rows=tuple(rows for _, rows in sorted(zip(layout.order, stage.rows, strict=True))),
+                rows=_by_device(layout, stage.rows),
                 start_s=min(moments),
                 end_s=max(moments),
-                axis=axis_label(workload, stage, shards[index].regions),
+                axis=axis,
+                sizes=_by_device(layout, band_sizes(workload, stage, axis)),
                 placements=[note_of(name, p, stage) for name, p in placements.items()],
                 border=stage.border,
             )
@@ -171,12 +177,10 @@ def summarise(
     summaries = _lanes(simulator, result)
     if goal.streams and strategy in ("best", None):
         causes = stream_causes(simulator, lanes, goal)
-        reason = (
-            f"Its rate is {result.fps / fps_bound(simulator):.0%} of what the devices can compute."
-        )
+        reason = stream_reason(result.fps, fps_bound(simulator), causes)
     else:
         causes = frame_causes(simulator, layout, strategy)
-        reason = reason_for(simulator.workload, strategy, outcome, baselines[:-1], causes)
+        reason = reason_for(simulator.workload, strategy, outcome, baselines, causes)
     return Summary(
         model=model,
         input_shapes=model_input_shapes(graph),

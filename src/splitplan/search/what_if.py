@@ -1,11 +1,12 @@
-"""Latency against the number of devices and against bandwidth."""
+"""Latency or rate against the number of devices and against bandwidth."""
 
 import math
 from dataclasses import dataclass, replace
 
 from splitplan.hardware.cluster import MAX_DEVICES, Cluster
+from splitplan.planning.flow import overloaded, running
 from splitplan.planning.goal import Goal
-from splitplan.planning.layout import Layout, widened
+from splitplan.planning.layout import Lane, Layout, widened
 from splitplan.planning.simulator import Simulator
 from splitplan.progress import Progress
 from splitplan.schedule.summary import WORTHWHILE_SPEEDUP
@@ -20,12 +21,13 @@ _EVERY_COUNT_UP_TO = 8
 
 @dataclass(frozen=True)
 class Point:
-    """`latency_s` and `speedup` are None where nothing fits in memory."""
+    """The figures are None where nothing fits. For a stream they are those at its full rate."""
 
     devices: int
     bandwidth_bps: float | None
     latency_s: float | None
     speedup: float | None
+    fps: float | None = None
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,7 @@ class WhatIf:
     break_even_bandwidth_bps: float | None
     enough_devices: int | None
     frontier: list[Tradeoff]
+    objective: str = "latency"
 
 
 def frontier(simulator: Simulator, effort: float, progress: Progress | None) -> list[Tradeoff]:
@@ -50,10 +53,46 @@ def frontier(simulator: Simulator, effort: float, progress: Progress | None) -> 
     return [Tradeoff(each.loaded_latency_s, each.fps) for each in flows]
 
 
+def _frame_point(
+    simulator: Simulator, seeds: list[Layout], effort: float, bandwidth: float | None
+) -> tuple[Point, Layout]:
+    count, baselines = len(simulator.cluster.devices), baseline_layouts(simulator)
+    seeds = [widened(seed, count) for seed in seeds if len(seed.order) <= count]
+    best = search(simulator, [*baselines.values(), *seeds], effort=effort)
+    outcome = simulator.run(best)
+    if simulator.overload(outcome):
+        return Point(count, bandwidth, None, None), best
+    speedup = simulator.run(baselines["single"]).latency_s / (outcome.latency_s or math.inf)
+    fps = running(simulator, Lane(best)).fps
+    return Point(count, bandwidth, outcome.latency_s, speedup, fps), best
+
+
+def _stream_point(
+    simulator: Simulator, goal: Goal, effort: float, bandwidth: float | None
+) -> Point:
+    count, best = len(simulator.cluster.devices), StreamSearch(simulator, goal, effort, None).best()
+    if overloaded(simulator, best.lanes) or best.loaded_latency_s > (
+        goal.max_latency_s or math.inf
+    ):
+        return Point(count, bandwidth, None, None)
+    single = running(simulator, Lane(baseline_layouts(simulator)["single"]))
+    return Point(count, bandwidth, best.loaded_latency_s, best.fps / single.fps, best.fps)
+
+
+def _enough_devices(points: list[Point], goal: Goal) -> int | None:
+    times_s = {
+        point.devices: 1 / point.fps if goal.objective == "throughput" else point.latency_s
+        for point in points
+        if point.fps and point.latency_s is not None
+    }
+    near = (n for n, s in times_s.items() if s <= WORTHWHILE_SPEEDUP * min(times_s.values()))
+    return next(near, None)
+
+
 def what_if(
-    simulator: Simulator, layout: Layout, effort: float, progress: Progress | None
+    simulator: Simulator, layout: Layout, goal: Goal, effort: float, progress: Progress | None
 ) -> WhatIf:
-    """Each search starts from the plan before it, so more never comes out as worse."""
+    """A search for one frame starts from the plan before it, so more never comes out as worse."""
     cluster, have = simulator.cluster, len(simulator.cluster.devices)
     counts = sorted(
         n
@@ -68,17 +107,9 @@ def what_if(
         nonlocal done
         if progress:
             progress(done := done + 1, total)
-        model, count = simulator.on(other), len(other.devices)
-        baselines = baseline_layouts(model)
-        seeds = [widened(seed, count) for seed in seeds if len(seed.order) <= count]
-        best = search(model, [*baselines.values(), *seeds], effort=effort * (other != cluster))
-        outcome = model.run(best)
-        if model.overload(outcome):
-            return Point(count, bandwidth, None, None), best
-        single_s = model.run(baselines["single"]).latency_s
-        return Point(
-            count, bandwidth, outcome.latency_s, single_s / (outcome.latency_s or math.inf)
-        ), best
+        if goal.objective == "throughput":
+            return _stream_point(simulator.on(other), goal, effort, bandwidth), layout
+        return _frame_point(simulator.on(other), seeds, effort * (other != cluster), bandwidth)
 
     def at_bandwidth(bps: float, seeds: list[Layout]) -> tuple[Point, Layout]:
         return point(cluster.at_bandwidth(bps), seeds, bps)
@@ -101,7 +132,5 @@ def what_if(
         for _ in range(_BISECTIONS):
             middle = math.sqrt(low * high)
             low, high = (low, middle) if pays(at_bandwidth(middle, [layout])[0]) else (middle, high)
-    latencies = {p.devices: p.latency_s for p in by_devices if p.latency_s is not None}
-    enough = (n for n, s in latencies.items() if s <= WORTHWHILE_SPEEDUP * min(latencies.values()))
-    tradeoffs = frontier(simulator, effort, progress)
-    return WhatIf(by_devices, by_bandwidth, high, next(enough, None), tradeoffs)
+    enough, tradeoffs = _enough_devices(by_devices, goal), frontier(simulator, effort, progress)
+    return WhatIf(by_devices, by_bandwidth, high, enough, tradeoffs, goal.objective)
