@@ -31,7 +31,7 @@ with tempfile.TemporaryDirectory() as folder:
     subprocess.run(python(DEEP.format(f"{folder}/deep.onnx")), check=True)
     commands = {f"ResNet-50 on {count}": plan("resnet50", count) for count in (4, 16, 64)}
     commands["At 30 Mbit/s on 4"] = plan("resnet50", 4, "--bandwidth", "30Mbit")
-    for name in list(commands):
+    for name in ("ResNet-50 on 4", "At 30 Mbit/s on 4", "ResNet-50 on 16"):
         commands[f"{name}, with advice"] = [*commands[name], "--advice"]
     commands["A stream on 16"] = plan("resnet50", 16, "--objective", "throughput")
     commands["A capped stream on 16"] = [*commands["A stream on 16"], "--max-latency", "200ms"]

@@ -108,4 +108,6 @@ def test_scripts_wait_for_advice_only_when_they_ask(cli):
     line = f"{PLAN} --devices Pi4B,Pi4B"
     assert "advice" not in cli.json(f"{line} -o plan.json")
     assert "What to change" not in cli(f"{line} --no-advice").stdout
+    large = cli(f"{PLAN} --strategy modnn --devices {','.join(['Pi4B'] * 9)}").stdout
+    assert "What to change" not in large and "--advice says" in large
     assert "--advice" in cli.error("plan resnet18 --like plan.json --advice")

@@ -29,6 +29,9 @@ from splitplan.search.api import (
 )
 from splitplan.search.what_if import WhatIf
 
+_ADVISED_UP_TO = 8
+"""Devices. With more, each search takes seconds, so the terminal waits to be asked."""
+
 
 def _hardware_files(arguments: dict[str, Any]) -> list[PathLike | None]:
     """The cluster file, and the latency models that the user keeps."""
@@ -94,7 +97,7 @@ def _page(result: Plan, advice: list[Advice] | None, options: WhatIf | None, eff
 @click.option(
     "--advice/--no-advice",
     default=None,
-    help="Plan again to say what to change.  [default: yes, unless only JSON is written]",
+    help="Plan again to say what to change.  [default: on a page; in text, up to 8 devices]",
 )
 @common.models_option
 @click.option("--objective", default="latency", metavar="latency|throughput", help="What to seek.")
@@ -125,9 +128,10 @@ def command(
     refuse_overwrite(outputs, [arguments["model"], *_hardware_files(arguments)])
     if advice and arguments["like"]:
         raise InputError("--like keeps that plan's cluster and options, so it takes no --advice.")
-    if advice is None:
-        advice = not arguments["like"] and (bool(report) or not as_json)
     result, missed = _planned(arguments | {"max_latency": max_latency_s}, junit)
+    offers_advice = advice is None and not arguments["like"]
+    if offers_advice:
+        advice = bool(report) or (not as_json and len(result.devices) <= _ADVISED_UP_TO)
     refuse_overwrite(outputs, blueprint_of(result).files)
     if output:
         result.save(output)
@@ -157,6 +161,8 @@ def command(
 
         if changes is not None:
             show_advice(result, changes)
+        elif offers_advice:
+            click.echo("--advice says what to change, by planning again for each change.")
         if options:
             show_what_if(options, len(result.devices))
     if missed:

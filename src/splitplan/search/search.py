@@ -275,7 +275,8 @@ def replanned(simulator: Simulator, seeds: Iterable[Layout], depth: Depth) -> La
     found = sorted(map(state.trial, dict.fromkeys(seeds)), key=_score)
     # No small move leads away from a single device, so a split goes on even if it is slower.
     starts = [trial for trial in found if trial.layout.splits][:1]
-    if depth is Depth.ONE_SWEEP:
+    sweeps_are_slow = len(order) > _CHAINED_DEVICES
+    if depth is Depth.ONE_SWEEP or (depth is Depth.EVERY_START and sweeps_are_slow):
         starts.append(state.hopeful_start(order))
     elif depth is Depth.EVERY_START:
         starts += state.starts(order)
