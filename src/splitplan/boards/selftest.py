@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 _LOADED = ("splitplan.engine", "splitplan.cli.main", "av", "mpi4py.MPI", "msgspec", "PIL.Image")
-_FOUND = ("jinja2", "ml_dtypes", "platformdirs", "rich")  # ml_dtypes takes a second to load
+_FOUND = ("jinja2", "ml_dtypes", "platformdirs", "rich")
 
 
 def package_files() -> dict[str, bytes]:

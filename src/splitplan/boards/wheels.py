@@ -21,7 +21,7 @@ REQUIREMENTS = (
     "av>=14.2",
     "click>=8.2",
     "jinja2>=3.1",
-    "ml_dtypes>=0.5",
+    "ml_dtypes>=0.5,!=0.7.0",
     "mpi4py>=4.1",
     "msgspec>=0.19",
     "numpy>=2.0",
