@@ -11,7 +11,7 @@ from pathlib import Path
 import network
 import numpy as np
 import pytest
-from graphs import run_whole, small_cnn
+from graphs import Net, run_whole, small_cnn
 from network import sh
 
 import splitplan
@@ -117,6 +117,22 @@ def test_devices_may_share_a_host(make_lab):
     save_plan(lab.cluster("Pi4B") + twin + '[[devices]]\nname = "here"\nmodel = "Pi4B"\n')
     placement = run_rightly(lab)["placement"]
     assert f"Host {lab.hosts[0]} ran board0 and twin, with no link between them." in placement
+
+
+def test_large_frames_and_outputs_cross_each_other_intact(make_lab):
+    lab, net = make_lab(), Net((1, 3, 300, 300))
+    net.conv(4)
+    plan = splitplan.plan(net.save(), cluster="c.toml", objective="throughput")
+    assert sum(lane.in_flight for lane in plan.lanes) > 1
+    plan.save("plan.json")
+    frames = [net.feeds["x"] + np.float32(index) for index in range(8)]
+    for index, frame in enumerate(frames):
+        splitplan.save_bin(f"in/{index}.npy", frame)
+    done = finish(lab.splitplan("run plan.json --input in --output out"))
+    assert done.returncode == 0, done.stderr
+    for index, frame in enumerate(frames):
+        (expected,) = run_whole(net.model(), {"x": frame})
+        np.testing.assert_allclose(np.load(f"out/{index}.npy"), expected, atol=1e-4)
 
 
 def test_a_launcher_that_takes_no_connections_blames_no_board(make_lab):

@@ -33,7 +33,7 @@ def _relay(folder: str) -> None:
                     nap_s = msgspec.msgpack.decode(request[1:], type=float)
                 else:
                     unanswered += 1
-                    sends.append(transport.start_send(request[1:], request[0]))
+                    sends += transport.start_send(request[1:], request[0])
     except (EOFError, OSError):  # the launcher is gone, so take the job down
         transport.WORLD.Abort(1)
 

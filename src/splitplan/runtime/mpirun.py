@@ -9,10 +9,8 @@ from pathlib import Path
 from splitplan.hardware.cluster import Device
 from splitplan.runtime import confine, ssh_agent
 from splitplan.runtime.board import Board
+from splitplan.runtime.messages import EAGER_BYTES
 from splitplan.runtime.preflight import Launcher, node_name
-
-_EAGER_BYTES = 2**18  # a halo then leaves at once, without a round trip to ask
-
 
 EXIT_MARK = "splitplan-exit"
 # Over TCP the peers of a dead rank abort too, and mpirun may blame one of them. So a shell waits
@@ -36,7 +34,7 @@ def mpirun_command(
     mca["mpi_yield_when_idle"] = 1
     if remote:
         mca["btl"] = "self,sm,tcp"
-        mca |= dict.fromkeys(("btl_tcp_eager_limit", "btl_tcp_max_send_size"), _EAGER_BYTES)
+        mca |= dict.fromkeys(("btl_tcp_eager_limit", "btl_tcp_max_send_size"), EAGER_BYTES)
         # Open MPI turns an address to include into its interface, and would then take IPv6 too.
         mca["btl_tcp_disable_family"] = 6
         mca["opal_net_private_ipv4"] = ssh_agent.NO_PRIVATE_ADDRESSES

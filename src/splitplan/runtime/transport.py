@@ -8,14 +8,28 @@ from multiprocessing.connection import Client, Connection
 
 from mpi4py import MPI
 
-from splitplan.runtime.messages import GATEWAY, POLL_S, SOCKET_NAME
+from splitplan.runtime.messages import EAGER_BYTES, GATEWAY, POLL_S, SOCKET_NAME
 
 WORLD = MPI.COMM_WORLD
 _IDLE_POLL_S, _IDLE_AFTER_S = 0.02, 1.0
+_PIECE_BYTES = EAGER_BYTES - 1024
 
 
-def start_send(content: bytes | memoryview, rank: int) -> MPI.Request:
-    return WORLD.Isend([content, MPI.BYTE], rank)
+def _pieces(content: bytes | bytearray | memoryview) -> list[memoryview]:
+    """The short one comes first, so that its size and their number give the whole's."""
+    whole, first = memoryview(content), len(content) % _PIECE_BYTES
+    starts = range(first, len(whole), _PIECE_BYTES)
+    return [whole[:first], *(whole[start : start + _PIECE_BYTES] for start in starts)]
+
+
+def start_send(content: bytes | memoryview, rank: int) -> list[MPI.Request]:
+    """In pieces, each tagged with the number that follow the first. One thread at a time.
+
+    For a larger message MPI would await the receiver's consent, which queues behind the frames that
+    go the other way. A link would then carry frames and outputs in turn, and not at once.
+    """
+    pieces = _pieces(content)
+    return [WORLD.Isend([piece, MPI.BYTE], rank, len(pieces) - 1) for piece in pieces]
 
 
 class Mailbox:
@@ -23,16 +37,18 @@ class Mailbox:
 
     def __init__(self) -> None:
         self._status = MPI.Status()
-        self._arriving: deque[tuple[MPI.Request, int, bytearray]] = deque()
+        self._arriving: deque[tuple[list[MPI.Request], int, bytearray]] = deque()
 
     def poll(self) -> tuple[int, bytearray] | None:
         """The earliest message and its sender, once all of it is here."""
         status = self._status
         # The first probe may only be what makes the message arrive.
         while WORLD.Iprobe(status=status) or WORLD.Iprobe(status=status):
-            sender, content = status.Get_source(), bytearray(status.Get_count(MPI.BYTE))
-            self._arriving.append((WORLD.Irecv([content, MPI.BYTE], sender), sender, content))
-        if self._arriving and self._arriving[0][0].Test():
+            sender = status.Get_source()
+            content = bytearray(status.Get_count(MPI.BYTE) + status.Get_tag() * _PIECE_BYTES)
+            receipts = [WORLD.Irecv([piece, MPI.BYTE], sender) for piece in _pieces(content)]
+            self._arriving.append((receipts, sender, content))
+        if self._arriving and MPI.Request.Testall(self._arriving[0][0]):
             return self._arriving.popleft()[1:]
         return None
 
@@ -71,6 +87,7 @@ class RelayedLine:
 
     def __init__(self) -> None:
         self._mailbox, self._active_at, self.nap_s = Mailbox(), time.monotonic(), POLL_S
+        self._sending = threading.Lock()
 
     def receive(self) -> memoryview:
         while not (message := self._mailbox.poll()):
@@ -80,7 +97,8 @@ class RelayedLine:
         return memoryview(message[1])
 
     def send(self, content: bytes) -> None:
-        request = start_send(content, GATEWAY)
-        while not request.Test():
+        with self._sending:
+            sends = start_send(content, GATEWAY)
+        while not MPI.Request.Testall(sends):
             time.sleep(self.nap_s)
         self._active_at = time.monotonic()

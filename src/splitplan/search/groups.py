@@ -125,7 +125,7 @@ class Groups:
             ):
                 continue
             one = running(self._simulator, Lane(layout, 1))
-            # MPI mingles the frames on their way to the leader, so each may take twice as long.
+            # A frame may queue behind another on the leader's link, and so take twice as long.
             longest_s = one.round_trip_s + self._simulator.feed_s
             counts = range(1, enough_in_flight(longest_s, one.loads_s.max()) + 1)
             found += [one._replace(lane=Lane(layout, count)) for count in counts]
