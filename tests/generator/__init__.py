@@ -6,6 +6,7 @@ A layer is tried on the graph so far, and kept only if ONNX Runtime runs the res
 import random
 
 import numpy as np
+import onnx
 from graphs import Net
 
 from generator import control, hybrids, layers, quantised, tokens, windows
@@ -45,7 +46,8 @@ def _input_shape(rng):
 def random_graph(seed, choices=LAYERS):
     """A `Net` whose `outputs` are set. Some of its input's axes may be declared open."""
     rng = random.Random(seed)
-    net = Net(_input_shape(rng), rng.choice(_OPSETS), seed)
+    shape, opset = _input_shape(rng), min(rng.choice(_OPSETS), onnx.defs.onnx_opset_version())
+    net = Net(shape, opset, seed)
     net.open_axes = rng.choice([(), (), (0,), (0, 2)])
     wanted, taps = rng.randint(1, 6), []
     while len(taps) < wanted:
