@@ -26,7 +26,7 @@ _BY_SIGNAL = 128
 _ABORT_S = 5.0
 _HARMLESS = "Warning: setpgid"
 _LOST_NODE = re.compile(r"Remote (?:daemon:.* on node|host:) +(\S+)")
-_NO_WAY_BACK = re.compile(r"daemon failed to report back.*?Remote host: (\S+)")
+"""mpirun uses either wording, for a daemon that never reported back and for one that died."""
 _MPI_TROUBLE = re.compile(r"MPI_ERR|MPI_INIT|MPI_Init|Socket closed")
 
 
@@ -116,7 +116,7 @@ class Watch:
         for status in failed:
             if status.at_fault:
                 return self._error(status.rank, str(status.error))
-        if not self._started and (cut_off := _NO_WAY_BACK.search(text)):
+        if not self._started and (cut_off := _LOST_NODE.search(text)):
             return _job_error(
                 f"host {cut_off[1]} answers SSH, but MPI's daemon there did not connect back to "
                 f"this machine. Look for a firewall, here too"
@@ -139,8 +139,7 @@ class Watch:
 
     def _lost_ranks(self, text: str) -> list[int]:
         """mpirun knows a host by either of its names."""
-        # mpirun may also say of a daemon that dies in mid-run that it never reported back.
-        if not (lost := _LOST_NODE.search(text) or _NO_WAY_BACK.search(text)):
+        if not (lost := _LOST_NODE.search(text)):
             return []
         return [
             rank
