@@ -16,7 +16,7 @@ HEARTBEAT_S = 0.25
 POLL_S = 0.0005
 """MPI cannot sleep until a message comes, so a process naps for so long between looks."""
 EAGER_BYTES = 2**18
-"""Up to this size, with its header, MPI sends a message without a round trip to ask."""
+"""Up to this size, with its header, MPI sends without a round trip to ask. A halo should fit."""
 SOCKET_NAME = "socket"
 """In the job's folder. The gateway and local ranks reach the launcher there."""
 
