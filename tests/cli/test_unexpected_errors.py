@@ -7,6 +7,7 @@ from pathlib import Path
 
 import click
 import pytest
+from graphs import small_cnn
 
 
 def break_devices(monkeypatch, error):
@@ -46,12 +47,23 @@ def with_output(line, stdout):
     return done.returncode, len(done.stderr.splitlines())
 
 
-@pytest.mark.parametrize("line", ["devices", "devices --json", "--version"])
-def test_a_closed_pipe(line):
+def into_a_closed_pipe(line):
     read_end, write_end = os.pipe()
     os.close(read_end)
     with os.fdopen(write_end, "wb") as pipe:
-        assert with_output(line, pipe) == (141, 1)
+        return with_output(line, pipe)
+
+
+@pytest.mark.parametrize("line", ["devices", "devices --json", "--version"])
+def test_a_closed_pipe(line):
+    assert into_a_closed_pipe(line) == (141, 1)
+
+
+def test_a_closed_pipe_costs_a_plan_none_of_its_files():
+    files = "-o plan.json --report plan.html --trace trace.json --junit plan.xml"
+    line = f"plan {small_cnn().save()} --devices Pi4B,Pi4B {files}"
+    assert into_a_closed_pipe(line) == (141, 1)
+    assert [name for name in files.split()[1::2] if not Path(name).exists()] == []
 
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
