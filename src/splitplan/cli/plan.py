@@ -65,12 +65,6 @@ def _planned(arguments: dict[str, Any], junit: str | None) -> tuple[Plan, str]:
             raise
 
 
-def _show(result: Plan) -> None:
-    from splitplan.report.plan import show_plan
-
-    show_plan(result)
-
-
 def _page(result: Plan, advice: list[Advice] | None, options: WhatIf | None, effort: float) -> str:
     from splitplan.report.page import plan_page
 
@@ -148,23 +142,25 @@ def command(
         case = gated(arguments["model"], [missed] if missed else [], result.headline())
         write_file(junit, junit_xml("plan", [case]))
     if not as_json and not report:
-        _show(result)  # before the searches that follow, which may take longer
+        from splitplan.report.plan import show_plan
+
+        show_plan(result)  # before the searches that follow, which may take longer
     with common.progress_bar("Planning again") as progress:
         with _leaving_garbage():
             changes = result.advice(effort=effort, progress=progress) if advice else None
         options = result.what_if(effort=effort, progress=progress) if what_if else None
     if report:
         write_file(report, _page(result, changes, options, effort))
-    if not as_json and report:
-        _show(result)  # after the page, since a reader that closes its pipe ends the command
     if as_json:
         extra: dict[str, object] = {} if changes is None else {"advice": changes}
         if options:
             extra |= {"what_if": options, "frontier": options.frontier}
         common.print_json(result.to_dict() | extra)
     else:
-        from splitplan.report.plan import show_advice, show_what_if
+        from splitplan.report.plan import show_advice, show_plan, show_what_if
 
+        if report:
+            show_plan(result)  # after the page, since a closed pipe ends the command
         if changes is not None:
             show_advice(result, changes)
         elif offers_advice:
