@@ -15,7 +15,7 @@ from splitplan.runtime.messages import GATEWAY, POLL_S
 
 def _relay(folder: str) -> None:
     transport.WORLD.Split(MPI.UNDEFINED)
-    unanswered, sends, nap_s = 0, list[MPI.Request](), POLL_S
+    unanswered, sends, nap_s = 0, list[list[MPI.Request]](), POLL_S
     mailbox = transport.Mailbox()
     try:
         with transport.call_launcher(folder) as launcher:
@@ -23,17 +23,18 @@ def _relay(folder: str) -> None:
                 while message := mailbox.poll():
                     unanswered -= 1
                     launcher.send_bytes(bytes([message[0]]) + message[1])
-                sends = [send for send in sends if not send.Test()]
+                sends = [pieces for pieces in sends if not MPI.Request.Testall(pieces)]
                 if not launcher.poll(nap_s if unanswered or sends else None):
                     continue
                 if not (request := memoryview(launcher.recv_bytes())):
-                    MPI.Request.Waitall(sends)
+                    for pieces in sends:
+                        MPI.Request.Waitall(pieces)
                     return
                 if request[0] == GATEWAY:
                     nap_s = msgspec.msgpack.decode(request[1:], type=float)
                 else:
                     unanswered += 1
-                    sends += transport.start_send(request[1:], request[0])
+                    sends.append(transport.start_send(request[1:], request[0]))
     except (EOFError, OSError):  # the launcher is gone, so take the job down
         transport.WORLD.Abort(1)
 
