@@ -1,13 +1,15 @@
-"""Causes and advice against planning again: advice.py MODEL.onnx ... [--devices A,B] [--models DIR]
+"""Causes and advice against planning again: advice.py (MODEL or FOLDER)... [plan's flags]
 
 Each cause that a flag can remove is removed, and each piece of advice is followed, by the command.
 """
 
 import argparse
+import gc
 import json
 from pathlib import Path
 
 from click.testing import CliRunner
+from lab import models_named
 
 from splitplan.cli.main import main
 
@@ -22,6 +24,7 @@ REMOVALS = {"bandwidth": "--bandwidth 100000Gbit", "link latency": "--link-laten
 
 def planned(*words):
     done = CliRunner().invoke(main, ["plan", *words, "--json"], catch_exceptions=False)
+    gc.collect()  # the command leaves its garbage, weights included, for the end of the process
     return json.loads(done.stdout)
 
 
@@ -36,7 +39,7 @@ parser.add_argument("files", nargs="+")
 parser.add_argument("--devices", default=",".join(["Pi4B-ncnn"] * 4))
 options, others = parser.parse_known_args()
 firsts, errors = [], []
-for file in options.files:
+for file in models_named(options.files, []):
     for name, link in LINKS.items():
         command = [file, "--devices", options.devices, *link.split(), *others]
         plan = planned(*command, "--advice")
